@@ -1,0 +1,99 @@
+"""Saving a state: an Orbax checkpoint beside a JSON manifest. Loading runs no code from the files.
+
+The manifest names the checkpoint's folder, and is replaced last and in one step. Whenever a save
+stops, the model on disk is therefore the whole old one or the whole new one.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from tsad_common.errors import InputError
+from tsad_common.files import replacing
+
+FORMAT_VERSION = 1
+MANIFEST = "tsad-model.json"
+_ARRAYS = re.compile(r"arrays-[0-9a-f]{32}")
+
+
+def save(
+    path: str | os.PathLike[str],
+    state: Mapping[str, Any],
+    metadata: Mapping[str, Any] | None = None,
+) -> None:
+    """Write `state`, nested dictionaries of arrays, and JSON `metadata` to the folder `path`."""
+    folder = Path(path).resolve()
+    arrays = jax.tree.map(np.asarray, dict(state))
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(arrays)):
+        raise InputError("The state holds NaN or infinite values, so it was not saved.")
+    if folder.is_file():
+        raise InputError(f"{path} is a file, but a model is a folder. Choose another name.")
+    content = {
+        "format_version": FORMAT_VERSION,
+        "arrays": f"arrays-{uuid.uuid4().hex}",
+        "metadata": dict(metadata or {}),
+    }
+    manifest = json.dumps({**content, "sha256": _digest(arrays, content["metadata"])}, indent=2)
+    folder.mkdir(parents=True, exist_ok=True)
+    with replacing(folder / MANIFEST) as scratch:
+        scratch.write_text(manifest, encoding="utf-8")
+        _checkpointer().save(folder / str(content["arrays"]), arrays)
+    for old in folder.iterdir():
+        if _ARRAYS.match(old.name) and old.name != content["arrays"]:
+            shutil.rmtree(old, ignore_errors=True)
+
+
+def load(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The state that `save` wrote, as NumPy arrays, whatever devices it was saved from."""
+    return load_with_metadata(path)[0]
+
+
+def load_with_metadata(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The state and the metadata that `save` wrote."""
+    folder = Path(path).resolve()
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{path} is not a model: it has no {MANIFEST}. Give a saved model folder.")
+    damaged = InputError(f"The model at {path} is damaged. Restore it from a copy or fit it again.")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+        newer = manifest["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged from error
+    if newer:
+        raise InputError(
+            f"The model at {path} has format {manifest['format_version']}, newer than the format "
+            f"{FORMAT_VERSION} that this version reads. Upgrade tsad-jax."
+        )
+    if not _ARRAYS.fullmatch(str(manifest.get("arrays"))):
+        raise damaged
+    try:
+        arrays = _checkpointer().restore(folder / manifest["arrays"])
+        whole = _digest(arrays, manifest["metadata"]) == manifest["sha256"]
+    except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception included
+        raise damaged from error
+    if not whole:
+        raise damaged
+    return arrays, manifest["metadata"]
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # slow to import, and most uses of the package never save
+
+    return ocp.PyTreeCheckpointer()
+
+
+def _digest(arrays: Any, metadata: Any) -> str:
+    digest = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
+    for keys, leaf in jax.tree.leaves_with_path(arrays):
+        name = "/".join(str(key.key) for key in keys)
+        digest.update(f"{name}{leaf.shape}{leaf.dtype}".encode() + leaf.tobytes())
+    return digest.hexdigest()

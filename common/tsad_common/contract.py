@@ -1,0 +1,109 @@
+"""What `fit`, `score` and `explain` take and return, for every method."""
+
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from tsad_common.config import refuse_unknown
+from tsad_common.errors import FitError, InputError
+from tsad_common.windows import Runs, find_runs
+
+State = dict[str, Any]
+"""Nested dictionaries of arrays. Every method's state has a `threshold`."""
+
+Hyper = Mapping[str, ArrayLike]
+"""Traced values that stand in for the settings of the same names."""
+
+
+class Status(enum.IntEnum):
+    """How a fit ended."""
+
+    OK = 0
+    TOO_SHORT = 1
+    BAD_DATA = 2
+    DIVERGED = 3
+    NOT_FINITE = 4
+
+
+_FAILURES = {
+    Status.TOO_SHORT: "No training run is long enough. Give longer runs or a shorter window.",
+    Status.BAD_DATA: "The training rows hold NaN or infinite values. Fill or remove them.",
+    Status.DIVERGED: "Training diverged at step {step}. Lower the setting learning_rate.",
+    Status.NOT_FINITE: "The fitted model is not finite. Look for extreme values in the data.",
+}
+
+
+class FitInfo(NamedTuple):
+    """What a fit found out, besides the state."""
+
+    status: Array  # a `Status`
+    diverged_at: Array  # the step, counting from 1, or 0
+    losses: Array  # one per step
+    held_out_scores: Array  # [T], from models that had not seen the row; they set the threshold
+    held_out_mask: Array  # [T], the rows that have such a score
+    diagnostics: dict[str, Array]
+
+    @property
+    def ok(self) -> Array:
+        """Whether the state is sound."""
+        return self.status == Status.OK
+
+    def raise_if_failed(self) -> None:
+        """Raise `FitError` unless the state is sound. For one fit, outside traced code."""
+        if not self.ok:
+            raise FitError(_FAILURES[Status(int(self.status))].format(step=int(self.diverged_at)))
+
+
+def fit_status(state: State, train: Array, long_enough: Array, diverged_at: Array) -> Array:
+    """The first thing that went wrong in a fit, as a `Status`."""
+    finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in jax.tree.leaves(state)])).all()
+    faults = [~long_enough, ~jnp.isfinite(train).all(), diverged_at > 0, ~finite]
+    return jnp.select(faults, [int(status) for status in _FAILURES], int(Status.OK))
+
+
+def require_rows(given: int, needed: int, purpose: str) -> None:
+    """Refuse a series that is too short for `purpose`, such as "Training"."""
+    if given < needed:
+        raise InputError(
+            f"{purpose} needs at least {needed} consecutive rows, but {given} were given. "
+            "Give more rows, or set a shorter window."
+        )
+
+
+def require_channels(given: int, fitted: int) -> None:
+    """Refuse a series whose channel count is not the model's."""
+    if given != fitted:
+        raise InputError(
+            f"The model was fitted on {fitted} channels, but the data has {given}. "
+            "Give the same channels as in training."
+        )
+
+
+def checked_series(
+    series: ArrayLike, segments: ArrayLike | None, min_rows: int, purpose: str
+) -> tuple[Array, Runs]:
+    """`series` as float32 [T, C] with zeros in its padding, and its runs."""
+    values = jnp.asarray(series, jnp.float32)
+    if values.ndim != 2 or values.shape[1] == 0:
+        raise InputError(f"A series must have shape [rows, channels], not {values.shape}.")
+    require_rows(len(values), min_rows, purpose)
+    if segments is None:
+        return values, find_runs(len(values))
+    ids = jnp.asarray(segments)
+    if ids.shape != (len(values),) or not jnp.issubdtype(ids.dtype, jnp.integer):
+        raise InputError(
+            f"segments must be {len(values)} integers, one per row, not {ids.dtype} {ids.shape}."
+        )
+    return jnp.where((ids >= 0)[:, None], values, 0), find_runs(len(values), ids)
+
+
+def resolve_hyper(config: Any, hyper: Hyper | None, names: Sequence[str]) -> dict[str, Array]:
+    """The values of the settings `names`, from `hyper` where it has them and else from `config`."""
+    given = hyper or {}
+    refuse_unknown("hyper entry", given, list(names))
+    return {name: jnp.asarray(given.get(name, getattr(config, name)), jnp.float32) for name in names}

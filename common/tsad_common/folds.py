@@ -1,0 +1,51 @@
+"""Blocked folds: score every training window with a model that has seen none of its rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+FOLDS = 6
+
+
+def cross_fit(
+    fit: Callable[[Callable[[int], Array]], Any],
+    score: Callable[[Any], Any],
+    real: Array,
+    stride: int = 1,
+) -> tuple[Any, Any]:
+    """Fit the cheap part of a model once per fold, and once on everything.
+
+    Args:
+        fit: Returns a model. It is handed `kept`: `kept(width)` is true for those rows, [T], at
+            which a window of that width shares no row with a window that starts in the fold.
+        score: Maps a model to a pytree of arrays, one entry for every `stride`-th window.
+        real: Which rows are not padding, [T].
+        stride: See `score`.
+
+    Returns:
+        The model of all rows, and for each window its result from the fold that left it out.
+    """
+    rank, total = jnp.cumsum(real) - 1, real.sum()
+    size = -(-total // FOLDS)
+
+    def one(held_out: Any, fold: Array) -> tuple[Any, Any]:
+        def kept(width: int) -> Array:
+            # On very short data a full gap would leave nothing to fit.
+            gap = jnp.minimum(width - 1, total // 5)
+            apart = (rank < fold * size - gap) | (rank >= (fold + 1) * size + gap)
+            return real & (apart | (fold == FOLDS))
+
+        def merge(old: Array, new: Array) -> Array:
+            inside = (rank // size == fold)[::stride]
+            return jnp.where(inside.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+
+        model = fit(kept)
+        return jax.tree.map(merge, held_out, score(model)), model
+
+    shapes = jax.eval_shape(lambda: score(fit(lambda _: real)))
+    empty = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
+    held_out, models = lax.scan(one, empty, jnp.arange(FOLDS + 1))
+    return jax.tree.map(lambda x: x[-1], models), held_out

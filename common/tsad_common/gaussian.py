@@ -1,0 +1,57 @@
+"""A Gaussian model of normal embeddings, and the distance from it."""
+
+import chex
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+
+def fit_gaussian(
+    z: Array, mask: Array | None = None, *, ridge: float = 1e-6, shrinkage: float = 0.0
+) -> tuple[Array, Array]:
+    """Mean and Cholesky factor of the population covariance, plus a multiple of the identity.
+
+    Args:
+        z: Embeddings, [N, D].
+        mask: Which of them count, [N]; all by default.
+        ridge: Added to every variance.
+        shrinkage: This share of the mean variance is added too.
+
+    Returns:
+        The mean [D] and the lower triangular factor [D, D].
+    """
+    chex.assert_rank(z, 2)
+    keep = (jnp.ones(len(z), bool) if mask is None else mask)[:, None]
+    count = jnp.maximum(keep.sum(), 1)
+    mean = jnp.where(keep, z, 0).sum(axis=0) / count
+    centred = jnp.where(keep, z - mean[None], 0) / jnp.sqrt(count)
+    floor = ridge + shrinkage * jnp.sum(centred**2) / z.shape[1] if shrinkage else ridge
+    # Forming the covariance squares the condition number, which float32 cannot afford when
+    # embeddings are nearly flat. The R of a QR decomposition is the same factor.
+    upper = jnp.linalg.qr(jnp.vstack([centred, jnp.sqrt(floor) * jnp.eye(z.shape[1])]), mode="r")
+    return mean, upper.T * jnp.sign(jnp.diag(upper))[None]
+
+
+def whitener(chol: Array) -> Array:
+    """The inverse of a Cholesky factor [D, D]."""
+    return solve_triangular(chol, jnp.eye(len(chol), dtype=chol.dtype), lower=True)
+
+
+def mahalanobis_score(z: Array, mean: Array, chol: Array) -> Array:
+    """Squared distance from normal behaviour: ||L^-1 (z - mean)||^2.
+
+    Args:
+        z: One embedding, [D].
+        mean: Mean of the training embeddings, [D].
+        chol: Lower Cholesky factor L of their covariance, [D, D].
+    """
+    chex.assert_rank([z, mean, chol], [1, 1, 2])
+    # Under vmap the small inverse is taken once, and the batch is one matrix product.
+    return jnp.sum(jnp.dot(whitener(chol), z - mean, precision="highest") ** 2)
+
+
+def conditional_scores(x: Array, mean: Array, chol: Array) -> Array:
+    """Squared z-score of each entry of `x` [D], given all the other entries, [D]."""
+    inverse = whitener(chol)
+    precision = jnp.dot(inverse.T, inverse, precision="highest")
+    return jnp.dot(precision, x - mean, precision="highest") ** 2 / jnp.diag(precision)

@@ -1,0 +1,84 @@
+"""Spherical k-means with fixed shapes, so that it can be traced and vmapped."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tsad_common.errors import InputError
+from tsad_common.neighbours import unit
+from tsad_common.sampling import pick
+from tsad_common.windows import pad_axis, take
+
+_BLOCK = 1024
+
+
+def spherical_kmeans(
+    key: Array,
+    x: Array,
+    k: int,
+    *,
+    mask: Array | None = None,
+    active: Array | None = None,
+    steps: int = 30,
+    batch_size: int = 2048,
+) -> Array:
+    """Cluster directions by mini-batch k-means, from a k-means++ start.
+
+    Args:
+        key: A random key.
+        x: Vectors of any length, [N, D].
+        k: The number of centres.
+        mask: Which vectors count, [N]; all by default.
+        active: Use only this many centres, a traced number up to `k`. The rest come back as zeros.
+        steps: Mini-batches to draw.
+        batch_size: Vectors in each.
+
+    Returns:
+        Centres of length 1, [k, D].
+    """
+    chex.assert_rank(x, 2)
+    if k < 1:
+        raise InputError(f"k-means needs at least one centre, not {k}.")
+    x = unit(x)
+    used = jnp.arange(k) < (k if active is None else active)
+    draws = jax.random.uniform(key, ((steps + 1) * batch_size + k,))
+    # One draw from each of `batch_size` equal strata: a small set is then seen whole every step.
+    strata = (jnp.arange(batch_size)[None] + draws[:-k].reshape(-1, batch_size)) / batch_size
+    batches = pick(strata, jnp.ones(len(x), bool) if mask is None else mask)
+
+    def step(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
+        centres, sums = carry
+        batch = take(x, index)
+        # Early assignments were made to poor centres, so their weight decays.
+        sums = 0.7 * sums + jax.ops.segment_sum(batch, assign(batch, centres, used), k)
+        return (jnp.where(sums.any(axis=1, keepdims=True), unit(sums), centres), sums), None
+
+    start = _spread_start(take(x, batches[0]), draws[-k:])
+    (centres, _), _ = lax.scan(step, (start, jnp.zeros_like(start)), batches[1:])
+    return jnp.where(used[:, None], centres, 0)
+
+
+def assign(x: Array, centres: Array, used: Array) -> Array:
+    """For each of `x` [N, D], the nearest by cosine of the unit `centres` [K, D] that are `used`."""
+
+    def nearest(block: Array) -> Array:
+        cosines = jnp.dot(block, centres.T, precision="highest")
+        return jnp.where(used[None], cosines, -jnp.inf).argmax(axis=1)
+
+    size = min(_BLOCK, len(x))
+    blocks = pad_axis(x, 0, -len(x) % size).reshape(-1, size, x.shape[1])
+    return lax.map(nearest, blocks).reshape(-1)[: len(x)]
+
+
+def _spread_start(x: Array, draws: Array) -> Array:
+    """k-means++: choose each centre with a chance in proportion to its gap from the earlier ones."""
+
+    def choose(gap: Array, draw: Array) -> tuple[Array, Array]:
+        total = jnp.cumsum(gap)
+        centre = take(x, jnp.sum(total <= draw * total[-1]))
+        distance = jnp.maximum(1 - jnp.dot(x, centre, precision="highest"), 1e-9)
+        return jnp.minimum(gap, distance), centre
+
+    # A zero vector has no direction to offer.
+    return lax.scan(choose, jnp.where(x.any(axis=1), 2.0, 0).astype(x.dtype), draws)[1]

@@ -1,0 +1,136 @@
+"""Threshold-free accuracy measures, as the TSB-AD benchmark defines them (Liu and Paparrizos, 2024).
+
+They run in float64 NumPy: they sort, have data-dependent shapes and are never differentiated.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tsad_common.errors import InputError
+from tsad_common.events import find_events
+
+NAMES = ("AUC-PR", "AUC-ROC", "VUS-PR", "VUS-ROC")
+DEFAULT_WINDOW = 125
+_VUS_THRESHOLDS = 250
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+
+def evaluate(scores: ArrayLike, labels: ArrayLike, window: int) -> dict[str, float]:
+    """AUC-PR, AUC-ROC, VUS-PR and VUS-ROC.
+
+    Args:
+        scores: One finite score per row, [T]; higher is more anomalous.
+        labels: 1 for an anomalous row and 0 for a normal one, [T].
+        window: The widest tolerance around an event, in rows; see `vus_window`.
+
+    Returns:
+        The measures by name. With labels of one class they are undefined, and all NaN.
+    """
+    values, truth = _checked(scores, labels)
+    if window < 0:
+        raise InputError(f"The VUS window must be 0 or more, not {window}.")
+    if truth.all() or not truth.any():
+        return dict.fromkeys(NAMES, float("nan"))
+    ascending = np.sort(values)
+    found = (*_areas(ascending, values[truth]), *_volumes(values, ascending, truth, window))
+    return dict(zip(NAMES, found, strict=True))
+
+
+def vus_window(series: ArrayLike) -> int:
+    """TSB-AD's window for a series [T] or [T, C]: the period of its first channel.
+
+    That is the highest local maximum of the autocorrelation of the first 20,000 rows, over lags
+    3 to 400; or 125 when there is none, or its lag lies outside 6 to 303.
+    """
+    values = np.asarray(series)
+    first = values.reshape(len(values), -1)[:20_000, 0].astype(np.float64)
+    first = np.nan_to_num(first, nan=np.nanmean(first) if np.isfinite(first).any() else 0)
+    spectrum = np.fft.rfft(first - first.mean(), 2 * len(first))
+    covariance = np.fft.irfft(np.abs(spectrum) ** 2)[3 : min(401, len(first))]
+    inner = covariance[1:-1]
+    peaks = np.flatnonzero((inner > covariance[:-2]) & (inner > covariance[2:]))
+    lag = int(peaks[inner[peaks].argmax()]) + 4 if len(peaks) else 0
+    return lag if 6 <= lag <= 303 else DEFAULT_WINDOW
+
+
+def _checked(scores: ArrayLike, labels: ArrayLike) -> tuple[Floats, Flags]:
+    values, marks = np.asarray(scores, dtype=np.float64), np.asarray(labels)
+    if values.ndim != 1 or values.shape != marks.shape:
+        raise InputError(
+            f"There must be one label per score, but the scores have shape {values.shape} "
+            f"and the labels {marks.shape}."
+        )
+    if (bad := np.flatnonzero(~np.isfinite(values))).size:
+        raise InputError(f"Scores must be finite, but row {bad[0]} holds {values[bad[0]]}.")
+    if (bad := np.flatnonzero((marks != 0) & (marks != 1))).size:
+        raise InputError(f"Labels must be 0 or 1, but row {bad[0]} holds {marks[bad[0]]}.")
+    return values, marks.astype(bool)
+
+
+def _areas(ascending: Floats, anomalous: Floats) -> tuple[float, float]:
+    """Average precision and the area under the ROC curve, from the ranks of the anomalous rows."""
+    anomalous = np.sort(anomalous)
+    rows, positives = len(ascending), len(anomalous)
+    below = np.searchsorted(ascending, anomalous, side="left")
+    up_to = np.searchsorted(ascending, anomalous, side="right")
+    hits = positives - np.searchsorted(anomalous, anomalous, side="left")
+    mean_rank = (below + up_to + 1).mean() / 2
+    roc = (mean_rank - (positives + 1) / 2) / (rows - positives)
+    return float((hits / (rows - below)).mean()), float(roc)
+
+
+def _volumes(values: Floats, ascending: Floats, truth: Flags, window: int) -> tuple[float, float]:
+    """The range-aware PR and ROC areas, averaged over every tolerance from 0 to `window`."""
+    rows, positives = len(values), int(truth.sum())
+    ranks = np.linspace(0, rows - 1, _VUS_THRESHOLDS).astype(int)
+    thresholds = ascending[rows - 1 - ranks][::-1]
+    # Bin each row once by the first threshold that flags it; every count is then a running sum.
+    level = _VUS_THRESHOLDS - np.searchsorted(thresholds, values, side="right")
+
+    def flagged(levels: Indices, weights: Floats | None = None) -> Floats:
+        return np.bincount(levels, weights, _VUS_THRESHOLDS).cumsum(dtype=np.float64)
+
+    alarms, hits = flagged(level), flagged(level[truth])
+    starts, stops = find_events(truth).T
+    ends = stops - 1
+    beside, near, second = _rows_beside_events(truth, starts, ends, window // 2)
+    near_level = level[beside]
+    found_at = np.minimum.reduceat(np.where(truth, level, _VUS_THRESHOLDS), starts)
+
+    total_pr = total_roc = 0.0
+    for width in range(window + 1):
+        half = width // 2
+        # A normal row beside one event earns partial credit; beside two, the sum is capped at 1.
+        count = np.searchsorted(near, half, side="right")
+        credit = np.where(second[:count] <= half, 1.0, np.sqrt(1 - near[:count] / max(width, 1)))
+        soft = flagged(near_level[:count], credit)
+
+        for edge in (starts - half, ends + half):
+            found_at = np.minimum(found_at, level[edge.clip(0, rows - 1)])
+        apart = np.flatnonzero(np.r_[True, ends[:-1] + half < starts[1:] - half])
+        share_found = flagged(np.minimum.reduceat(found_at, apart)) / len(apart)
+
+        true_alarms, expected = hits + soft, positives + soft / 2
+        recall = np.minimum(true_alarms / expected, 1) * share_found
+        false_rate = (alarms - true_alarms) / (rows - expected)
+        total_pr += np.diff(recall, prepend=0) @ (true_alarms / alarms)
+        total_roc += np.trapezoid(np.r_[0, recall, 1], np.r_[0, false_rate, 1])
+    return float(total_pr / (window + 1)), float(total_roc / (window + 1))
+
+
+def _rows_beside_events(
+    truth: Flags, starts: Indices, ends: Indices, reach: int
+) -> tuple[Indices, Floats, Floats]:
+    """Normal rows within `reach` of an event, nearest first, and how far two events are from each."""
+    rows = np.flatnonzero(~truth)
+    after = np.searchsorted(starts, rows)
+    past, coming = np.r_[-np.inf, -np.inf, ends], np.r_[starts, np.inf, np.inf]
+    nearest = np.minimum(rows - past[after + 1], coming[after] - rows)
+    close = np.flatnonzero(nearest <= reach)
+    close = close[np.argsort(nearest[close])]
+    rows, after = rows[close], after[close]
+    gaps = [rows - past[after], rows - past[after + 1], coming[after] - rows, coming[after + 1] - rows]
+    return rows, nearest[close], np.sort(gaps, axis=0)[1]

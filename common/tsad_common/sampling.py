@@ -1,0 +1,27 @@
+"""Drawing windows for training. Trailing padding never changes what is drawn."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tsad_common.windows import take
+
+
+def pick(fractions: Array, allowed: Array) -> Array:
+    """Turn `fractions` in [0, 1), of any shape, into indices spread evenly over `allowed` [T]."""
+    counts = jnp.cumsum(allowed)
+    ranks = jnp.minimum((fractions * counts[-1]).astype(counts.dtype), counts[-1] - 1)
+    return jnp.searchsorted(counts, ranks, side="right")
+
+
+def batches_per_epoch(allowed: Array, size: int) -> Array:
+    """How many batches it takes to see every `allowed` index, counting a short last one."""
+    return jnp.maximum(-(-allowed.sum() // size), 1)
+
+
+def epoch_batch(key: Array, allowed: Array, step: Array, size: int) -> tuple[Array, Array]:
+    """Batch number `step` of reshuffled epochs over `allowed` [T]: indices and a mask, [size]."""
+    epoch, batch = jnp.divmod(step, batches_per_epoch(allowed, size))
+    order = jax.random.uniform(jax.random.fold_in(key, epoch), allowed.shape)
+    slots = batch * size + jnp.arange(size)
+    return take(jnp.argsort(jnp.where(allowed, order, 2)), slots), slots < allowed.sum()

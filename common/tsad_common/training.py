@@ -1,0 +1,78 @@
+"""The training loop of every method: traced from end to end, and stopped by divergence."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+Progress = Callable[[int, int], None]
+"""Called with the amount of work done and the total."""
+
+# Normalisation layers can keep a loss finite while the weights explode.
+_MAX_GROWTH = 100.0
+_ADAM = optax.scale_by_adam(b1=0.9, b2=0.999, eps=1e-8)
+
+
+class TrainState(NamedTuple):
+    """Everything that a training step changes."""
+
+    params: Any
+    statistics: Any  # learned without gradients, such as BatchNorm's
+    optimiser: Any
+    step: Array  # steps taken so far
+
+
+def start_training(params: Any, statistics: Any) -> TrainState:
+    """The state before the first step."""
+    # The optimiser sees one flat vector: per-leaf updates would each be compiled separately.
+    optimiser = _ADAM.init(ravel_pytree(params)[0])
+    return TrainState(params, statistics, optimiser, jnp.zeros((), jnp.int32))
+
+
+def adamw_step(
+    loss: Callable[[Any], tuple[Array, Any]],
+    state: TrainState,
+    learning_rate: Array | float,
+    weight_decay: Array | float,
+) -> tuple[TrainState, Array]:
+    """One AdamW step on `loss`, which maps parameters to a value and the new statistics."""
+    (value, statistics), gradients = jax.value_and_grad(loss, has_aux=True)(state.params)
+    direction, optimiser = _ADAM.update(ravel_pytree(gradients)[0], state.optimiser)
+    flat, unravel = ravel_pytree(state.params)
+    params = unravel(flat - learning_rate * (direction + weight_decay * flat))
+    return TrainState(params, statistics, optimiser, state.step + 1), value
+
+
+def run_steps(
+    step: Callable[[TrainState], tuple[TrainState, Array]],
+    state: TrainState,
+    capacity: int,
+    steps: Array | None = None,
+    progress: Progress | None = None,
+) -> tuple[TrainState, Array, Array]:
+    """Take `steps` steps: a traced number up to `capacity`, which is the default.
+
+    Returns:
+        The last state; the loss of each step, [capacity], with 0 for steps not taken; and the
+        number of the step that diverged, counting from 1, or 0 if none did.
+    """
+    total = capacity if steps is None else steps
+    limit = _MAX_GROWTH * (1 + _size(state))
+
+    def one(carry: tuple[TrainState, Array, Array]) -> tuple[TrainState, Array, Array]:
+        state, loss = step(carry[0])
+        sound = jnp.isfinite(loss) & (_size(state) < limit)
+        if progress is not None:
+            jax.debug.callback(lambda done, of: progress(int(done), int(of)), state.step, total)
+        return state, carry[1].at[state.step - 1].set(loss), jnp.where(sound, 0, state.step)
+
+    start = (state, jnp.zeros(capacity, jnp.float32), jnp.zeros((), jnp.int32))
+    return lax.while_loop(lambda carry: (carry[0].step < total) & (carry[2] == 0), one, start)
+
+
+def _size(state: TrainState) -> Array:
+    return jnp.linalg.norm(ravel_pytree(state.params)[0])

@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Commands under test share compiled code with each other, and not with the user."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "compiled"
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+
+
+@pytest.fixture(scope="session")
+def golden():
+    return Path(__file__).parent / "golden"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the public data sets in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def waves():
+    """Makes normal data: noisy waves of one period, each channel in its own phase."""
+
+    def make(rows, channels=3, seed=0):
+        angles = 2 * np.pi * np.arange(rows)[:, None] / 40 + np.arange(channels)
+        noise = np.random.default_rng(seed).normal(size=(rows, channels))
+        return (np.sin(angles) + 0.1 * noise).astype(np.float32)
+
+    return make

@@ -1,0 +1,30 @@
+"""VACE (arXiv 2605.23504): normal data traces a smooth path through an embedding space."""
+
+from tsad_common.gaussian import fit_gaussian, mahalanobis_score
+from tsad_common.kmeans import spherical_kmeans
+from vace_jax.batches import Batch
+from vace_jax.config import Config
+from vace_jax.fit import fit, init, train_step
+from vace_jax.geometry import geometry
+from vace_jax.losses import velocity_loss
+from vace_jax.network import Encoder
+from vace_jax.reference import direction_score
+from vace_jax.scoring import embed, explain, score
+
+__all__ = [
+    "Batch",
+    "Config",
+    "Encoder",
+    "direction_score",
+    "embed",
+    "explain",
+    "fit",
+    "fit_gaussian",
+    "geometry",
+    "init",
+    "mahalanobis_score",
+    "score",
+    "spherical_kmeans",
+    "train_step",
+    "velocity_loss",
+]

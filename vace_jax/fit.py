@@ -1,0 +1,143 @@
+"""Training the encoder, then describing normal data in its space."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from tsad_common.chunks import map_chunks
+from tsad_common.contract import FitInfo, Hyper, State, checked_series, fit_status, resolve_hyper
+from tsad_common.scaling import fit_scaling, standardise
+from tsad_common.thresholds import default_threshold
+from tsad_common.training import Progress, TrainState, adamw_step, run_steps, start_training
+from tsad_common.windows import Runs
+from vace_jax.batches import Batch, batch_source
+from vace_jax.config import Config
+from vace_jax.features import channel_features, embeddings
+from vace_jax.fusion import channel_evidence, channel_weights, fuse, part_statistics
+from vace_jax.geometry import geometry
+from vace_jax.losses import velocity_loss
+from vace_jax.network import Encoder
+from vace_jax.reference import fit_reference
+from vace_jax.scoring import chunk_rows
+
+_MOMENTUM = 0.1
+
+
+def init(key: Array, channels: int, config: Config) -> TrainState:
+    """An untrained encoder and its optimiser."""
+    variables = Encoder(config).init(key, jnp.zeros((1, config.span, channels), jnp.float32))
+    return start_training(variables["params"], variables.get("batch_stats", {}))
+
+
+def batch_loss(
+    params: Any, statistics: Any, batch: Batch, config: Config, momentum: Array | float = _MOMENTUM
+) -> tuple[Array, Any]:
+    """The mean velocity loss of a batch's complete anchors, and the new running statistics."""
+    variables = {"params": params, "batch_stats": statistics}
+    z, changed = Encoder(config).apply(
+        variables, batch.windows, batch.weights, momentum, mutable="batch_stats"
+    )
+    losses = jax.vmap(velocity_loss)(*z.reshape(-1, z.shape[-1])[batch.triples])
+    mean = jnp.where(batch.complete, losses, 0).sum() / jnp.maximum(batch.complete.sum(), 1)
+    return mean, changed["batch_stats"]
+
+
+def train_step(
+    state: TrainState, batch: Batch, config: Config, hyper: Hyper | None = None
+) -> tuple[TrainState, Array]:
+    """Take step k of n = `config.steps`; return the new state and the weighted loss.
+
+    The loss is weighted by 1 - k/n, and the learning rate falls on a cosine to a tenth. The last
+    step, or the only one when n is 0, changes nothing but the running statistics.
+    """
+    rates = resolve_hyper(config, hyper, ("learning_rate", "weight_decay"))
+    number, steps = state.step + 1, max(config.steps, 1)
+    done = number / steps
+    rate = rates["learning_rate"] * (0.55 + 0.45 * jnp.cos(jnp.pi * done)) * (number < steps)
+    momentum = _MOMENTUM if config.running_statistics == "moving" else 1 / number
+
+    def weighted(params: Any) -> tuple[Array, Any]:
+        loss, statistics = batch_loss(params, state.statistics, batch, config, momentum)
+        return (1 - done) * loss, statistics
+
+    return adamw_step(weighted, state, rate, rates["weight_decay"])
+
+
+@functools.partial(jax.jit, static_argnames=("config", "progress"))
+def fit(
+    key: Array,
+    train: ArrayLike,
+    config: Config,
+    *,
+    segments: ArrayLike | None = None,
+    hyper: Hyper | None = None,
+    progress: Progress | None = None,
+) -> tuple[State, FitInfo]:
+    """Learn what normal data looks like. Safe under `jit`, and under `vmap` over keys or `hyper`.
+
+    Args:
+        key: A random key.
+        train: Normal rows, [T, C].
+        config: The settings. Windows are shortened to suit T; with padding or several runs, pass
+            `config.suited_to(run_lengths)`.
+        segments: A run id per row, [T], with -1 for padding. No patch crosses a change of id.
+        hyper: Traced values for `learning_rate` and `weight_decay`.
+        progress: Called after each training step.
+
+    Returns:
+        The state, and a `FitInfo` whose `diagnostics` are the `geometry` of the training
+        embeddings. Check `info.ok`: traced code cannot raise.
+    """
+    config = config.suited_to(jnp.shape(train)[:1])
+    values, runs = checked_series(train, segments, config.min_train_rows, "Training")
+    init_key, batch_key, bank_key = jax.random.split(key, 3)
+    scaling = fit_scaling(values, runs.fits(1))
+
+    batch_at = batch_source(batch_key, values, runs, scaling, config)
+    trained, losses, diverged_at = run_steps(
+        lambda state: train_step(state, batch_at(state.step), config, hyper),
+        init(init_key, values.shape[1], config),
+        max(config.steps, 1),
+        progress=progress,
+    )
+    network = {"params": trained.params, "batch_stats": trained.statistics}
+    # The patch length is kept as a shape, because scoring must know it when it is traced.
+    state = {"scaling": scaling, "network": network, "patch_rows": jnp.arange(config.patch)}
+
+    state, held_out, has_score, diagnostics = _describe(bank_key, state, values, runs, config)
+    state["threshold"] = default_threshold(held_out, has_score)
+    status = fit_status(state, values, runs.fits(config.min_train_rows).any(), diverged_at)
+    return state, FitInfo(status, diverged_at, losses, held_out, has_score, diagnostics)
+
+
+def _describe(
+    key: Array, state: State, train: Array, runs: Runs, config: Config
+) -> tuple[State, Array, Array, dict[str, Array]]:
+    """Add the reference and its calibration; return held-out scores, their mask and the geometry."""
+    stride = config.fit_stride
+
+    def encode(chunk: Array, runs: Runs) -> tuple[Array, Array]:
+        return embeddings(state, chunk, runs, config), channel_features(state, chunk, config)
+
+    z, features = map_chunks(encode, train, runs, config.patch_context, chunk_rows(config), stride)
+    rows = standardise(train, state["scaling"])
+    reference, parts = fit_reference(key, z, features, rows, runs, config)
+    channels = parts.pop("channels")
+    weights = channel_weights(channels, runs, config)
+    parts["level"] = channel_evidence(channels, weights).sum(axis=2)
+
+    def spread(x: Array) -> Array:
+        return jnp.repeat(x, stride, axis=0)[: len(train)]
+
+    # Only every `stride`-th patch was kept. It stands for the next ones, if they are in its run.
+    known = runs.before >= jnp.arange(len(train)) % stride
+    parts = jax.tree.map(spread, parts)
+    calibration = part_statistics(parts, runs, known, config)
+    held_out = fuse(parts, calibration, runs, config.frozen(), known)
+    has_score = runs.before + runs.after + 1 >= config.span
+    state = state | {"reference": reference, "channel_weights": weights, "calibration": calibration}
+    return state, held_out, has_score, geometry(z, runs.fits(config.span)[::stride])

@@ -1,0 +1,139 @@
+"""The channel-aware encoder: convolutions, each with BatchNorm and ReLU, then a mean over time."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tsad_common.chunks import map_blocks
+from tsad_common.windows import pad_axis, window_mean
+from vace_jax.config import KERNELS, Config
+
+BLOCK = 32
+"""Patches whose activations fit the cache together."""
+
+_NORM_EPSILON = 1e-5
+
+Affine = tuple[Array, Array]
+
+
+class Encoder(nn.Module):
+    """Embeds every patch of each window: [B, L, C] to [B, L - config.span + 1, D].
+
+    With `config.shared`, windows arrive normalised and may hold many patches. Without it, each
+    window is one raw patch, which is normalised over its own rows and padded with zeros.
+
+    Parameters are `conv{i}` [width, in, out], `scale{i}` and `shift{i}`; the depthwise `conv0` is
+    [width, C, expansion]. Running statistics are `mean{i}` and `var{i}` in `batch_stats`.
+    """
+
+    config: Config
+
+    @nn.compact
+    def __call__(
+        self, windows: Array, weights: Array | None = None, momentum: Array | float = 0.1
+    ) -> Array:
+        """Giving `weights` [B], how often each window counts in the batch, selects training."""
+        config = self.config
+        kernels = self._kernels(windows.shape[-1])
+        x = windows if config.shared else _normalise_patches(windows, config.epsilon)
+        affine = None
+        # Batch statistics force a pause after each convolution, so the activation that ends one
+        # layer is applied at the start of the next.
+        for layer in range(0 if config.channel_aware else 1, len(KERNELS)):
+            apply = functools.partial(_layer, config, layer, kernels[layer], affine)
+            x = _by_block(apply, x, weights)
+            affine = self._normaliser(layer, x, weights, momentum)
+        x = _activate(x, affine)
+        return window_mean(x, config.patch, axis=1) if config.shared else x.mean(1, keepdims=True)
+
+    def _kernels(self, channels: int) -> list[Array]:
+        config = self.config
+        first = (KERNELS[1], channels * config.expansion)
+        inputs = [first if config.channel_aware else (KERNELS[0], channels)]
+        inputs += zip(KERNELS[2:], config.widths[:-1], strict=True)
+        shapes = [(KERNELS[0], channels, config.expansion)]
+        shapes += [(*size, out) for size, out in zip(inputs, config.widths, strict=True)]
+        fan_ins = [KERNELS[0], *(math.prod(size) for size in inputs)]
+        ends = [sum(map(math.prod, shapes[: i + 1])) for i in range(len(shapes))]
+
+        # Every random draw adds to compile time, so all layers share one.
+        @functools.cache
+        def draws() -> list[Array]:
+            values = jax.random.uniform(self.make_rng("params"), (ends[-1],), jnp.float32, -1, 1)
+            return jnp.split(values, ends[:-1])
+
+        def start(i: int) -> Array:
+            return draws()[i].reshape(shapes[i]) / math.sqrt(fan_ins[i])
+
+        return [self.variable("params", f"conv{i}", start, i).value for i in range(len(shapes))]
+
+    def _normaliser(
+        self, layer: int, y: Array, weights: Array | None, momentum: Array | float
+    ) -> Affine:
+        """BatchNorm of `y` as a gain and a bias, updating the running statistics in training."""
+        ones = functools.partial(jnp.ones, y.shape[-1], jnp.float32)
+        zeros = functools.partial(jnp.zeros, y.shape[-1], jnp.float32)
+        if not self.config.batch_norm:
+            return ones(), zeros()
+        scale = self.variable("params", f"scale{layer}", ones).value
+        shift = self.variable("params", f"shift{layer}", zeros).value
+        running_mean = self.variable("batch_stats", f"mean{layer}", zeros)
+        running_var = self.variable("batch_stats", f"var{layer}", ones)
+        mean, variance = running_mean.value, running_var.value
+        if weights is not None:
+            count = weights.sum() * y.shape[1]
+            sums = _by_block(lambda y: jnp.stack([y.sum(1), (y**2).sum(1)], axis=1), y, weights)
+            mean, square = (weights[:, None, None] * sums).sum(axis=0) / count
+            variance = jnp.maximum(square - mean**2, 0)
+            running_mean.value += momentum * (mean - running_mean.value)
+            running_var.value += momentum * (variance * count / (count - 1) - running_var.value)
+        gain = scale * lax.rsqrt(variance + (_NORM_EPSILON if layer else self.config.epsilon))
+        return gain, shift - mean * gain
+
+
+def depthwise(x: Array, kernel: Array) -> Array:
+    """Filter each channel of [..., L, C] by itself: [..., L - width + 1, C, expansion]."""
+    rows = x.shape[-2] - len(kernel) + 1
+    kernel = kernel.reshape(len(kernel), *[1] * (x.ndim - 1), *kernel.shape[1:])
+    taps = [x[..., i : i + rows, :, None] * kernel[i] for i in range(len(kernel))]
+    return functools.reduce(jnp.add, taps)
+
+
+def _layer(config: Config, layer: int, kernel: Array, affine: Affine | None, x: Array) -> Array:
+    x = _activate(x, affine)
+    spacing = (1, 1, *config.dilations)[layer]
+    reach = len(kernel) // 2 * spacing
+    if not config.shared:
+        x = pad_axis(x, reach, reach, axis=1)
+    rows = x.shape[1] - 2 * reach
+    if layer == 0:
+        return depthwise(x, kernel).reshape(len(x), rows, -1)
+    # A matrix product stays fast under vmap; a convolution would become a slow grouped one.
+    taps = [x[:, i * spacing : i * spacing + rows] for i in range(len(kernel))]
+    return jnp.concatenate(taps, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
+
+
+def _activate(x: Array, affine: Affine | None) -> Array:
+    return x if affine is None else nn.relu(x * affine[0][None, None] + affine[1][None, None])
+
+
+def _normalise_patches(patches: Array, epsilon: float) -> Array:
+    # Subtracting a row first keeps a constant channel exactly zero, however large it is.
+    shifted = patches - patches[:, :1]
+    centred = shifted - shifted.mean(axis=1, keepdims=True)
+    return centred * lax.rsqrt((centred**2).mean(axis=1, keepdims=True) + epsilon)
+
+
+def _by_block(function: Callable[[Array], Any], x: Array, weights: Array | None) -> Array:
+    """`function(x)` for a training batch, a block at a time, skipping blocks of no weight."""
+    if weights is None or len(x) <= BLOCK or len(x) % BLOCK:
+        return function(x)
+    live = weights.reshape(-1, BLOCK).any(axis=1)
+    y = map_blocks(function, x.reshape(-1, BLOCK, *x.shape[1:]), live)
+    return y.reshape(-1, *y.shape[2:])

@@ -1,0 +1,93 @@
+"""Scoring a series with a fitted state."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from tsad_common.chunks import Context, map_chunks
+from tsad_common.contract import State, checked_series, require_channels
+from tsad_common.scaling import standardise
+from tsad_common.windows import Runs, rows_from_windows
+from vace_jax.config import Config
+from vace_jax.features import channel_features, embeddings
+from vace_jax.fusion import Parts, channel_evidence, fuse
+from vace_jax.reference import channel_parts, shape_parts
+
+
+def chunk_rows(config: Config) -> int:
+    """Rows to a chunk: few enough to stay in cache, many enough to dwarf the context."""
+    return max(2048, 4 * sum(config.patch_context))
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def score(
+    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
+) -> Array:
+    """One score per row; higher is more anomalous.
+
+    A row's score depends on the `config.context` rows around it. The exception is the published
+    fusion, `minmax` or `zscore` without `freeze`, which normalises over the whole of `series`.
+
+    Args:
+        state: From `fit`.
+        series: [T, C].
+        config: The one given to `fit`, or its `frozen()` form.
+        segments: A run id per row, [T], with -1 for padding. No patch crosses a change of id.
+            Padding, and runs shorter than `config.min_rows`, score 0.
+    """
+    values, runs, config = _checked(state, series, segments, config)
+
+    def parts(chunk: Array, runs: Runs) -> Parts:
+        found = shape_parts(state["reference"], embeddings(state, chunk, runs, config), config)
+        if config.level_weight:
+            found["level"] = _evidence(state, chunk, config).sum(axis=2)
+        return found
+
+    found = map_chunks(parts, values, runs, config.patch_context, chunk_rows(config))
+    return fuse(found, state["calibration"], runs, config)
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def explain(
+    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
+) -> Array:
+    """The evidence against each channel at each row, [T, C]; not negative.
+
+    The embedding mixes all channels, so this comes from the layer before it: how far each
+    channel's depthwise features lie from normal, and the channel from what the others predict.
+    The arguments are those of `score`.
+    """
+    values, runs, config = _checked(state, series, segments, config)
+    patch = config.level_patches[1]
+
+    def blame(chunk: Array, runs: Runs) -> Array:
+        return rows_from_windows(jnp.sqrt(_evidence(state, chunk, config)[:, 1]), runs, patch)
+
+    return map_chunks(blame, values, runs, Context(patch - 1, patch - 1), chunk_rows(config))
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def embed(state: State, series: ArrayLike, config: Config) -> Array:
+    """The embedding of every patch of `series` [T, C], in order: [T - span + 1, D]."""
+    values, runs, config = _checked(state, series, None, config)
+    encode = functools.partial(embeddings, state, config=config)
+    z = map_chunks(encode, values, runs, config.patch_context, chunk_rows(config))
+    return z[: max(len(values) - config.span + 1, 0)]
+
+
+def _evidence(state: State, chunk: Array, config: Config) -> Array:
+    features, rows = channel_features(state, chunk, config), standardise(chunk, state["scaling"])
+    parts = channel_parts(state["reference"], features, rows, config)
+    return channel_evidence(parts, state["channel_weights"])
+
+
+def _checked(
+    state: State, series: ArrayLike, segments: ArrayLike | None, config: Config
+) -> tuple[Array, Runs, Config]:
+    config = config.with_patch(len(state["patch_rows"]))
+    values, runs = checked_series(series, segments, config.min_rows, "Scoring")
+    require_channels(values.shape[1], len(state["scaling"]["mean"]))
+    return values, runs, config

@@ -53,6 +53,7 @@ class Config(MethodConfig):
     level_weight: float = 0.4
     short_patch: int = 24
     relation_weight: float = 0.5
+    outlier_gain: float = 3.0
     fit_stride: int = 4
 
     def __post_init__(self) -> None:
@@ -62,6 +63,7 @@ class Config(MethodConfig):
         self.require("expansion widths anchors prototypes neighbours", 1, 8192)
         self.require("steps learning_rate weight_decay shrinkage", 0)
         self.require("direction_weight relation_weight", 0)
+        self.require("outlier_gain", 1)
         self.require("epsilon", 1e-12)
         self.require("level_weight", 0, 1)
         for name, count in (("widths", 4), ("dilations", 3)):
@@ -131,10 +133,9 @@ class Config(MethodConfig):
 
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
         usable = sum(rows for rows in run_lengths if rows >= self.span)
-        enough = usable >= _SPANS_TO_CALIBRATE * self.span
-        if self.shorten and self.patch >= 2 * _SHORTEST_PATCH:
-            if not enough or max(run_lengths) < self.min_train_rows:
-                return self._halved().suited_to(run_lengths)
+        scant = usable < _SPANS_TO_CALIBRATE * self.span or max(run_lengths) < self.min_train_rows
+        if scant and self.shorten and self.patch >= 2 * _SHORTEST_PATCH:
+            return self._halved().suited_to(run_lengths)
         return self
 
     def with_patch(self, patch: int) -> Self:
@@ -146,7 +147,7 @@ class Config(MethodConfig):
         return self
 
     def frozen(self) -> Self:
-        return self.replace(freeze=True)
+        return self if self.fusion == "plain" else self.replace(freeze=True)
 
     def _halved(self) -> Self:
         lengths = ("patch", "loss_offset", "direction_offset", "fit_stride")

@@ -17,7 +17,7 @@ from tsad_common.windows import Runs
 from vace_jax.batches import Batch, batch_source
 from vace_jax.config import Config
 from vace_jax.features import channel_features, embeddings
-from vace_jax.fusion import channel_evidence, channel_weights, fuse, part_statistics
+from vace_jax.fusion import channel_weights, fuse, outlier_weights, part_statistics, summed_parts
 from vace_jax.geometry import geometry
 from vace_jax.losses import velocity_loss
 from vace_jax.network import Encoder
@@ -117,7 +117,7 @@ def fit(
 def _describe(
     key: Array, state: State, train: Array, runs: Runs, config: Config
 ) -> tuple[State, Array, Array, dict[str, Array]]:
-    """Add the reference and its calibration; return held-out scores, their mask and the geometry."""
+    """Add the reference and its calibration; also return held-out scores, mask and geometry."""
     stride = config.fit_stride
 
     def encode(chunk: Array, runs: Runs) -> tuple[Array, Array]:
@@ -126,9 +126,12 @@ def _describe(
     z, features = map_chunks(encode, train, runs, config.patch_context, chunk_rows(config), stride)
     rows = standardise(train, state["scaling"])
     reference, parts = fit_reference(key, z, features, rows, runs, config)
-    channels = parts.pop("channels")
-    weights = channel_weights(channels, runs, config)
-    parts["level"] = channel_evidence(channels, weights).sum(axis=2)
+    state = state | {
+        "reference": reference,
+        "channel_weights": channel_weights(parts["channels"], runs, config),
+        "outlier_weights": outlier_weights(parts["outlier"], runs, state["scaling"], config),
+    }
+    parts |= summed_parts(parts, state)
 
     def spread(x: Array) -> Array:
         return jnp.repeat(x, stride, axis=0)[: len(train)]
@@ -139,5 +142,5 @@ def _describe(
     calibration = part_statistics(parts, runs, known, config)
     held_out = fuse(parts, calibration, runs, config.frozen(), known)
     has_score = runs.before + runs.after + 1 >= config.span
-    state = state | {"reference": reference, "channel_weights": weights, "calibration": calibration}
+    state = state | {"calibration": calibration}
     return state, held_out, has_score, geometry(z, runs.fits(config.span)[::stride])

@@ -4,17 +4,21 @@ import jax.numpy as jnp
 from jax import Array
 
 from tsad_common.contract import State
+from tsad_common.scaling import Scaling
 from tsad_common.windows import Runs, rows_from_windows
 from vace_jax.config import Config
+from vace_jax.reference import Parts
 
 # The score is a product, so a part that is exactly zero, as on constant data, would hide the rest.
 _FLOOR = 1.0
-
-Parts = dict[str, Array]
+# One row is an outlier beyond this many standard deviations, or this multiple of the worst
+# held-out row if that is more.
+_OUTLIER_DEVIATIONS = 5.0
+_OUTLIER_MARGIN = 1.25
 
 
 def channel_weights(held_out: Array, runs: Runs, config: Config) -> Array:
-    """The weight of each of `channel_parts`, [3, C], from their held-out values [N, 3, C].
+    """The weight of each `channels` part, [3, C], from their held-out values [N, 3, C].
 
     A channel that surprised the folds, such as a rare command, is believed less. Adding half of
     what a Gaussian would give bounds the weight of a quiet one.
@@ -27,6 +31,22 @@ def channel_weights(held_out: Array, runs: Runs, config: Config) -> Array:
     return importance / (typical + dimensions / 2)
 
 
+def outlier_weights(held_out: Array, runs: Runs, scaling: Scaling, config: Config) -> Array:
+    """Per channel, [C], the factor that makes an `outlier` part 1 where a row becomes an outlier."""
+    worst = jnp.where(runs.fits(1)[:: config.fit_stride, None], held_out, 0).max(axis=0)
+    limit = jnp.maximum(_OUTLIER_MARGIN**2 * worst, _OUTLIER_DEVIATIONS**2)
+    # A channel that never moved has no standard deviation to exceed.
+    return (scaling["sd"] > 0) / limit
+
+
+def summed_parts(parts: Parts, state: State) -> Parts:
+    """`channel_parts` over all channels: the `level` evidence [N, 2] and the worst `outlier` [N]."""
+    return {
+        "level": channel_evidence(parts["channels"], state["channel_weights"]).sum(axis=2),
+        "outlier": (parts["outlier"] * state["outlier_weights"][None]).max(axis=1),
+    }
+
+
 def channel_evidence(parts: Array, weights: Array) -> Array:
     """Weighted evidence against each channel in the long and the short patch, [N, 2, C]."""
     weighted = parts * weights[None]
@@ -36,8 +56,8 @@ def channel_evidence(parts: Array, weights: Array) -> Array:
 def fuse(
     parts: Parts, calibration: State, runs: Runs, config: Config, known: Array | bool = True
 ) -> Array:
-    """Row scores [T] from `position`, `direction` and `level`, the summed evidence [T, 2]."""
-    published = config.fusion != "plain" and not config.freeze
+    """Row scores [T] from the `shape_parts` and the `summed_parts` of every patch."""
+    published = config != config.frozen()
     statistics = part_statistics(parts, runs, known, config) if published else calibration
     # The last patches of a run have nowhere to move to.
     moves = runs.fits(config.span + config.direction_offset)
@@ -58,6 +78,8 @@ def fuse(
         for i, patch in enumerate(config.level_patches):
             level = rows_from_windows(jnp.sqrt(parts["level"][:, i]), runs, patch, known=known)
             score *= (level + _FLOOR) ** (config.level_weight / 2)
+        # Means over patches hide a single wild row, above all the last of a series.
+        score *= jnp.sqrt(parts["outlier"]).clip(1, config.outlier_gain)
     return jnp.where(runs.before + runs.after + 1 >= config.min_rows, score, 0)
 
 

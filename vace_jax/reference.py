@@ -23,6 +23,7 @@ _SMALLEST_CORE_SET = 500
 _LEVEL_RIDGE = 3e-5
 _RELATION_RIDGE = 0.02
 
+Parts = dict[str, Array]
 Kept = Callable[[int], Array]
 
 
@@ -38,7 +39,7 @@ def direction_score(v: Array, bank: Array, k: int = 3, mask: Array | None = None
     return cosine_distance(v, bank, k, mask)
 
 
-def shape_parts(reference: State, z: Array, config: Config, stride: int = 1) -> dict[str, Array]:
+def shape_parts(reference: State, z: Array, config: Config, stride: int = 1) -> Parts:
     """`position` and `direction` of the embeddings `z` [N, D] of every `stride`-th patch, [N]."""
 
     def from_bank(x: Array, bank: State) -> Array:
@@ -58,22 +59,26 @@ def shape_parts(reference: State, z: Array, config: Config, stride: int = 1) -> 
 
 def channel_parts(
     reference: State, features: Array, rows: Array, config: Config, stride: int = 1
-) -> Array:
-    """Each channel's squared distance from normal in every `stride`-th patch, [N, 3, C].
+) -> Parts:
+    """Each channel's squared distance from normal, for every `stride`-th patch.
 
-    The first two judge its long and short `features` [N, 2, C, E] by themselves. The third judges
-    its standardised `rows` [T, C], over the short patch, by what the other channels predict.
+    `channels` is [N, 3, C]. The first two judge a channel's long and short `features` [N, 2, C, E]
+    by themselves. The third judges its standardised `rows` [T, C], over the short patch, by what
+    the other channels predict. `outlier`, [N, C], is the same for the worst single row of a stride.
     """
     level = jax.vmap(jax.vmap(_distances, (1, 0), 1), (1, 0), 1)(features, reference["level"])
     gaussian, patch = reference["relation"], config.level_patches[1]
-    surprise = jax.vmap(conditional_scores, (0, None, None))(rows, gaussian["mean"], gaussian["chol"])
+    surprise = jax.vmap(conditional_scores, (0, None, None))(
+        rows, gaussian["mean"], gaussian["chol"]
+    )
     relation = window_mean(pad_axis(surprise, 0, patch - 1), patch)[::stride]
-    return jnp.concatenate([level, relation[:, None]], axis=1)
+    outlier = pad_axis(surprise, 0, -len(rows) % stride).reshape(len(level), stride, -1).max(axis=1)
+    return {"channels": jnp.concatenate([level, relation[:, None]], axis=1), "outlier": outlier}
 
 
 def fit_reference(
     key: Array, z: Array, features: Array, rows: Array, runs: Runs, config: Config
-) -> tuple[State, dict[str, Array]]:
+) -> tuple[State, Parts]:
     """The reference of the training patches, and their parts as held-out folds see them.
 
     `z` and `features` are those of every `config.fit_stride`-th patch; `rows` are standardised.
@@ -107,9 +112,9 @@ def fit_reference(
             reference["embedding"] = _gaussian(z, patches(config.span), shrinkage=config.shrinkage)
         return reference
 
-    def score(reference: State) -> dict[str, Array]:
+    def score(reference: State) -> Parts:
         shape = shape_parts(reference, z, config, stride)
-        return shape | {"channels": channel_parts(reference, features, rows, config, stride)}
+        return shape | channel_parts(reference, features, rows, config, stride)
 
     return cross_fit(fit, score, runs.fits(1), stride)
 

@@ -13,8 +13,8 @@ from tsad_common.scaling import standardise
 from tsad_common.windows import Runs, rows_from_windows
 from vace_jax.config import Config
 from vace_jax.features import channel_features, embeddings
-from vace_jax.fusion import Parts, channel_evidence, fuse
-from vace_jax.reference import channel_parts, shape_parts
+from vace_jax.fusion import channel_evidence, fuse, summed_parts
+from vace_jax.reference import Parts, channel_parts, shape_parts
 
 
 def chunk_rows(config: Config) -> int:
@@ -43,7 +43,7 @@ def score(
     def parts(chunk: Array, runs: Runs) -> Parts:
         found = shape_parts(state["reference"], embeddings(state, chunk, runs, config), config)
         if config.level_weight:
-            found["level"] = _evidence(state, chunk, config).sum(axis=2)
+            found |= summed_parts(_channel_parts(state, chunk, config), state)
         return found
 
     found = map_chunks(parts, values, runs, config.patch_context, chunk_rows(config))
@@ -64,7 +64,9 @@ def explain(
     patch = config.level_patches[1]
 
     def blame(chunk: Array, runs: Runs) -> Array:
-        return rows_from_windows(jnp.sqrt(_evidence(state, chunk, config)[:, 1]), runs, patch)
+        parts = _channel_parts(state, chunk, config)["channels"]
+        short = channel_evidence(parts, state["channel_weights"])[:, 1]
+        return rows_from_windows(jnp.sqrt(short), runs, patch)
 
     return map_chunks(blame, values, runs, Context(patch - 1, patch - 1), chunk_rows(config))
 
@@ -78,10 +80,9 @@ def embed(state: State, series: ArrayLike, config: Config) -> Array:
     return z[: max(len(values) - config.span + 1, 0)]
 
 
-def _evidence(state: State, chunk: Array, config: Config) -> Array:
+def _channel_parts(state: State, chunk: Array, config: Config) -> Parts:
     features, rows = channel_features(state, chunk, config), standardise(chunk, state["scaling"])
-    parts = channel_parts(state["reference"], features, rows, config)
-    return channel_evidence(parts, state["channel_weights"])
+    return channel_parts(state["reference"], features, rows, config)
 
 
 def _checked(

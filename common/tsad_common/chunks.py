@@ -22,7 +22,7 @@ class Context(NamedTuple):
 
 
 def map_blocks(function: Callable[[Any], Any], blocks: Any, live: Array) -> Any:
-    """Apply `function` to each entry of `blocks` in turn; entries not `live` give zeros for free."""
+    """Apply `function` to each entry of `blocks` in turn; those not `live` give zeros for free."""
     # Traced once, however often it is mentioned below.
     function = jax.jit(function)
     shapes = jax.eval_shape(function, jax.tree.map(lambda x: x[0], blocks))

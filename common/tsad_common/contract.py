@@ -106,4 +106,6 @@ def resolve_hyper(config: Any, hyper: Hyper | None, names: Sequence[str]) -> dic
     """The values of the settings `names`, from `hyper` where it has them and else from `config`."""
     given = hyper or {}
     refuse_unknown("hyper entry", given, list(names))
-    return {name: jnp.asarray(given.get(name, getattr(config, name)), jnp.float32) for name in names}
+    return {
+        name: jnp.asarray(given.get(name, getattr(config, name)), jnp.float32) for name in names
+    }

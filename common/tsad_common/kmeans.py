@@ -60,7 +60,7 @@ def spherical_kmeans(
 
 
 def assign(x: Array, centres: Array, used: Array) -> Array:
-    """For each of `x` [N, D], the nearest by cosine of the unit `centres` [K, D] that are `used`."""
+    """For each of `x` [N, D], the nearest of the unit `centres` [K, D] that are `used`."""
 
     def nearest(block: Array) -> Array:
         cosines = jnp.dot(block, centres.T, precision="highest")
@@ -72,7 +72,7 @@ def assign(x: Array, centres: Array, used: Array) -> Array:
 
 
 def _spread_start(x: Array, draws: Array) -> Array:
-    """k-means++: choose each centre with a chance in proportion to its gap from the earlier ones."""
+    """k-means++: draw each centre with a chance in proportion to its gap from the earlier ones."""
 
     def choose(gap: Array, draw: Array) -> tuple[Array, Array]:
         total = jnp.cumsum(gap)

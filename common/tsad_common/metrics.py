@@ -1,4 +1,4 @@
-"""Threshold-free accuracy measures, as the TSB-AD benchmark defines them (Liu and Paparrizos, 2024).
+"""Threshold-free accuracy measures, as TSB-AD defines them (Liu and Paparrizos, 2024).
 
 They run in float64 NumPy: they sort, have data-dependent shapes and are never differentiated.
 """
@@ -47,8 +47,8 @@ def vus_window(series: ArrayLike) -> int:
     """
     values = np.asarray(series)
     first = values.reshape(len(values), -1)[:20_000, 0].astype(np.float64)
-    first = np.nan_to_num(first, nan=np.nanmean(first) if np.isfinite(first).any() else 0)
-    spectrum = np.fft.rfft(first - first.mean(), 2 * len(first))
+    known = np.ma.masked_invalid(first)
+    spectrum = np.fft.rfft(np.ma.filled(known - known.mean(), 0), 2 * len(first))
     covariance = np.fft.irfft(np.abs(spectrum) ** 2)[3 : min(401, len(first))]
     inner = covariance[1:-1]
     peaks = np.flatnonzero((inner > covariance[:-2]) & (inner > covariance[2:]))
@@ -116,15 +116,15 @@ def _volumes(values: Floats, ascending: Floats, truth: Flags, window: int) -> tu
         true_alarms, expected = hits + soft, positives + soft / 2
         recall = np.minimum(true_alarms / expected, 1) * share_found
         false_rate = (alarms - true_alarms) / (rows - expected)
-        total_pr += np.diff(recall, prepend=0) @ (true_alarms / alarms)
-        total_roc += np.trapezoid(np.r_[0, recall, 1], np.r_[0, false_rate, 1])
+        total_pr += float(np.diff(recall, prepend=0) @ (true_alarms / alarms))
+        total_roc += float(np.trapezoid(np.r_[0, recall, 1], np.r_[0, false_rate, 1]))
     return float(total_pr / (window + 1)), float(total_roc / (window + 1))
 
 
 def _rows_beside_events(
     truth: Flags, starts: Indices, ends: Indices, reach: int
 ) -> tuple[Indices, Floats, Floats]:
-    """Normal rows within `reach` of an event, nearest first, and how far two events are from each."""
+    """Normal rows within `reach` of an event, nearest first; their gaps to the two nearest."""
     rows = np.flatnonzero(~truth)
     after = np.searchsorted(starts, rows)
     past, coming = np.r_[-np.inf, -np.inf, ends], np.r_[starts, np.inf, np.inf]
@@ -132,5 +132,10 @@ def _rows_beside_events(
     close = np.flatnonzero(nearest <= reach)
     close = close[np.argsort(nearest[close])]
     rows, after = rows[close], after[close]
-    gaps = [rows - past[after], rows - past[after + 1], coming[after] - rows, coming[after + 1] - rows]
+    gaps = [
+        rows - past[after],
+        rows - past[after + 1],
+        coming[after] - rows,
+        coming[after + 1] - rows,
+    ]
     return rows, nearest[close], np.sort(gaps, axis=0)[1]

@@ -25,7 +25,7 @@ def fit_scaling(train: Array, real: Array) -> Scaling:
     low = jnp.where(real, train, jnp.inf).min(axis=0)
     spread = jnp.where(real, train, -jnp.inf).max(axis=0) - low
     # Work in units of the range, so that no magnitude overflows or cancels.
-    unit = jnp.where(real, (train - low) / jnp.where(spread > 0, spread, 1), 0)
+    unit = jnp.where(real, (train - low[None]) / jnp.where(spread > 0, spread, 1)[None], 0)
     mean = unit.sum(axis=0, keepdims=True) / real.sum()
     variance = jnp.where(real, (unit - mean) ** 2, 0).sum(axis=0) / real.sum()
     return Scaling(mean=low + mean[0] * spread, sd=jnp.sqrt(variance) * spread, range=spread)

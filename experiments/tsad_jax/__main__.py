@@ -1,0 +1,3 @@
+from tsad_jax.cli import main
+
+main()

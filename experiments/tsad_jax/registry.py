@@ -1,0 +1,26 @@
+"""The methods, by the names that users give them."""
+
+import importlib
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+from tsad_common.config import MethodConfig, refuse_unknown
+
+METHODS = {"vace": "vace_jax"}
+"""Each is a module with `Config`, `fit`, `score` and `explain`."""
+
+PRESETS = ["default", "paper"]
+
+
+def method_module(method: str) -> ModuleType:
+    """The module that implements `method`."""
+    refuse_unknown("method", [method], list(METHODS))
+    return importlib.import_module(METHODS[method])
+
+
+def make_config(method: str, preset: str, settings: Mapping[str, Any]) -> MethodConfig:
+    """A preset of `method`, with `settings` changed."""
+    config = method_module(method).Config
+    refuse_unknown("preset", [preset], PRESETS)
+    return (config.paper() if preset == "paper" else config()).replace(**settings)

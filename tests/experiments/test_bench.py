@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tsad_jax import Detector, synthetic
+
+BENCH = ("bench", "data", "--method", "vace", "--out", "out")
+
+
+@pytest.fixture
+def fits(tsad, monkeypatch):
+    """Lays out a folder of data, and records the training rows of each fit."""
+    Path("data").mkdir()
+    frame = synthetic.demo_plant().drop(columns="time").rename(columns={"label": "Label"})
+    frame.to_csv("data/1_good_tr_2000_1st_2500.csv.gz", index=False)
+    frame.assign(Label=0).to_csv("data/2_calm_tr_2000_1st_0.csv", index=False)
+    frame.to_csv("data/3_short_tr_10_1st_2500.csv", index=False)
+    shapes, fit = [], Detector.fit
+    monkeypatch.setattr(Detector, "fit", lambda self, x: shapes.append(x.shape) or fit(self, x))
+    return shapes
+
+
+def test_failed_and_undefined_jobs_are_rows_but_not_in_the_mean(tsad, fits):
+    result = tsad(*BENCH, "--seeds", 2)
+    table = pd.read_csv("out/results.csv")
+    assert table["status"].tolist() == ["ok", "ok", "undefined", "undefined", "failed", "failed"]
+    assert table["VUS-PR"].notna().sum() == 2 and "10 were given" in table["reason"][4]
+    assert result.status == 0 and f"{table['VUS-PR'].mean():.3f}" in result.out
+    assert fits[0] == (2000, 5)  # neither labels nor test rows
+
+
+def test_resuming_repeats_only_what_changed(tsad, fits):
+    Path("list.csv").write_text("file_name\n1_good_tr_2000_1st_2500.csv\nabsent.csv\n")
+    one = (*BENCH, "--files", "list.csv")
+    tsad(*one)
+    first = Path("out/results.csv").read_bytes()
+    tsad(*one)
+    assert len(fits) == 1 and Path("out/results.csv").read_bytes() == first
+    tsad(*one, "--seeds", 2)
+    tsad(*one, "--protocol", "test-only")
+    tsad(*one, "--set", "learning_rate=1000")
+    assert len(fits) == 4
+    path = "data/1_good_tr_2000_1st_2500.csv.gz"
+    pd.read_csv(path)[:-1].to_csv(path, index=False)
+    tsad(*one)
+    assert len(fits) == 5

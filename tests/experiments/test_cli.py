@@ -1,0 +1,128 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tsad_jax import Detector, synthetic
+
+DETECT = ("detect", "plant.csv", "--train-rows", 2000, "--out", "out")
+
+
+@pytest.fixture
+def plant(tsad):
+    frame = synthetic.demo_plant()
+    frame.to_csv("plant.csv", index=False)
+    return frame
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_demo_finds_its_three_faults(tsad):
+    assert tsad("demo").status == 0
+    events, times = pd.read_csv("tsad-demo/events.csv"), synthetic.demo_plant()["time"]
+    assert [names.split(";")[0] for names in events["channels"]] == [
+        "flow",
+        "vibration",
+        "pressure",
+    ]
+    for event, (start, stop) in zip(events.itertuples(), synthetic.FAULTS.values(), strict=True):
+        assert event.start <= str(times[(start + stop) // 2]) <= event.end
+    assert "Plotly.newPlot" in Path("tsad-demo/report.html").read_text(encoding="utf-8")
+
+
+def test_detect_equals_fit_then_score_equals_the_detector(tsad, plant):
+    plant[:2000].to_csv("normal.csv.gz", index=False)
+    assert tsad(*DETECT, "--no-report").status == 0
+    assert tsad("fit", "normal.csv.gz", "--out", "model").status == 0
+    assert tsad("score", "model", "plant.csv", "--out", "again", "--no-report").status == 0
+    assert Path("out/scores.csv").read_bytes() == Path("again/scores.csv").read_bytes()
+    assert sorted(path.name for path in Path("out").iterdir()) == [
+        "events.csv",
+        "model",
+        "scores.csv",
+    ]
+
+    scores, detector = pd.read_csv("out/scores.csv"), Detector().fit(plant[:2000])
+    assert list(scores) == ["time", "score", "alarm"]
+    np.testing.assert_allclose(scores["score"], detector.decision_function(plant), rtol=1e-6)
+    np.testing.assert_array_equal(scores["alarm"], detector.predict(plant))
+
+    printed = tsad("evaluate", "out/scores.csv", "--labels", "plant.csv").out.split()
+    assert float(printed[printed.index("VUS-PR") + 1]) > 0.8 and printed[-1] in (
+        "238",
+        "239",
+        "240",
+    )
+
+
+def test_a_headerless_file_takes_its_split_from_its_name(tsad, plant):
+    plant.iloc[:, 1:6].to_csv("x_tr_2000_y.csv.xz", index=False, header=False)
+    assert tsad("detect", "x_tr_2000_y.csv.xz", "--out", "out", "--no-report").status == 0
+    assert pd.read_csv("out/scores.csv")["row"].tolist() == list(range(5000))
+    assert pd.read_csv("out/events.csv", dtype=str)["channels"][1] == "5"
+
+
+def test_names_stay_text(tsad, plant):
+    names = {"flow": "=SUM(A1)", "vibration": "</script><img src=x>"}
+    plant.rename(columns=names).to_csv("plant.csv", index=False)
+    assert tsad(*DETECT).status == 0
+    assert pd.read_csv("out/events.csv")["channels"][0].startswith("'=SUM(A1)")
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert "<img src=x>" not in page and "&lt;img src=x&gt;" in page
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("detect plant.csv --out out", "--train FILE or --train-rows N"),
+        ("detect plant.csv --train-rows 20 --out out", "but 20 were given"),
+        ("detect plant.csv --train-rows 9000 --out out", "only 5000"),
+        ("detect nothing.csv --train-rows 500 --out out", "no file nothing.csv"),
+        ("detect plant.csv --train-rows 500 --set stepz=1 --out out", "Unknown setting 'stepz'"),
+        ("detect plant.csv --train-rows 500 --set steps --out out", "KEY=VALUE"),
+        ("detect plant.csv --train-rows 500 --out plant.csv/out", "Cannot write"),
+        ("detect out/scores.csv --train-rows 500 --out out", "would overwrite"),
+        ("fit plant.csv --train-rows 2000 --set learning_rate=1000 --out out/model", "diverged"),
+        ("score out/model narrow.csv --out out", "5 channels, but the data has 3"),
+        ("score out plant.csv --out out", "not a model"),
+        ("evaluate out/scores.csv --labels narrow.csv", "no label column"),
+        ("bench . --out out", "holds no"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_damages_nothing(tsad, plant, arguments, message):
+    plant.iloc[:, 1:4].to_csv("narrow.csv", index=False, header=False)
+    tsad(*DETECT, "--no-report")
+    before = contents(".")
+    result = tsad(*arguments.split())
+    assert result.status == 2 and result.err.count("Error:") == 1 and message in result.err
+    assert contents(".") == before
+
+
+def test_a_failure_while_writing_keeps_the_old_results(tsad, plant, monkeypatch):
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    tsad(*DETECT)
+    before = contents("out")
+    monkeypatch.setattr(Detector, "save", full_disk)
+    assert tsad(*DETECT, "--seed", 1).status == 2
+    assert contents("out") == before
+
+
+def test_a_fresh_process_gives_identical_scores(tsad, plant):
+    tsad(*DETECT, "--no-report")
+    arguments = [*map(str, DETECT[:-1]), "fresh", "--no-report"]
+    subprocess.run([sys.executable, "-m", "tsad_jax", *arguments], check=True)
+    assert Path("out/scores.csv").read_bytes() == Path("fresh/scores.csv").read_bytes()
+
+
+def test_a_real_file(tsad, shared_data):
+    (path,) = (shared_data / "tsb_ad_m").glob("169_*")
+    assert tsad("detect", path, "--out", "out", "--no-report").status == 0
+    printed = tsad("evaluate", "out/scores.csv", "--labels", path).out.split()
+    assert float(printed[printed.index("VUS-PR") + 1]) > 0.7

@@ -1,0 +1,93 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tsad_jax import InputError
+from tsad_jax.columns import as_labels
+from tsad_jax.reading import read_table
+
+CLEAN = "time,a,b\n2024-03-04 00:00,1.5,2\n2024-03-04 00:30,2.5,-3\n2024-03-04 01:00,3.5,4\n"
+VALUES = [[1.5, 2], [2.5, -3], [3.5, 4]]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(content, name="data.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(path, **options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeffsep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        "Line 2 export,,\n,,\n" + CLEAN,
+        CLEAN.replace("b\n", "b\n,degC,bar\n"),
+        CLEAN.replace("time", "when"),
+        "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
+    ],
+)
+def test_ways_of_saving_one_table(read, content):
+    table = read(content)
+    assert table.values.tolist() == VALUES and table.names == ["a", "b"]
+    assert table.index[1] == "2024-03-04 00:30"
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz", ".bz2", ".xz", ".zip"])
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("index", [True, False])
+def test_as_pandas_saves_it(tmp_path, suffix, header, index):
+    path = tmp_path / f"data.csv{suffix}"
+    pd.DataFrame(VALUES).to_csv(path, header=header, index=index and header)
+    assert read_table(path).values.tolist() == VALUES
+
+
+@given(st.lists(st.tuples(st.floats(-1e30, 1e30), st.floats(-1, 1)), min_size=1, max_size=5))
+def test_numbers_are_read_exactly(tmp_path_factory, rows):
+    path = tmp_path_factory.mktemp("exact") / "data.csv"
+    pd.DataFrame(rows, columns=["a", "b"]).to_csv(path, index=False)
+    np.testing.assert_array_equal(read_table(path).values, rows)
+
+
+def test_a_late_fraction(read):
+    assert read("a,b\n" + "1,2\n" * 400_000 + "0.4,2\n").values[-1, 0] == 0.4
+
+
+def test_numbered_channels_with_a_label(read):
+    table = read("0,1,Label\n5,6,Normal\n7,8,A ttack\n")
+    assert table.names == ["0", "1"] and as_labels(table.label).tolist() == [0, 1]
+
+
+def test_another_encoding(read):
+    assert read(CLEAN.encode("utf-16"), encoding="utf-16").values.tolist() == VALUES
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("", "data.csv", "no rows of numbers"),
+        ("just,some\nwords,here\n", "data.csv", "no rows of numbers"),
+        (bytes(range(256)), "data.csv", "not utf-8 text"),
+        (gzip.compress(CLEAN.encode())[:-12], "data.csv.gz", "cannot be read"),
+        (CLEAN + "2024-03-04 01:30,4", "data.csv", "cut-off line"),
+        (CLEAN.replace("2.5", "broken"), "data.csv", "'a' holds 'broken' in row 1"),
+        (CLEAN.replace("a,b", "a,a"), "data.csv", "Two columns are named 'a'"),
+        ("time,a\n3,1\n2,1\n1,1\n", "data.csv", "newest to oldest"),
+    ],
+)
+def test_bad_files_name_the_cause(read, content, name, message):
+    with pytest.raises(InputError, match=message):
+        read(content, name)

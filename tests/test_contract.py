@@ -1,0 +1,178 @@
+"""The rules that every registered method keeps, under both presets."""
+
+import functools
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+
+import tsad_common
+from tsad_common import FitError, InputError
+from tsad_common.contract import Status
+from tsad_jax.registry import METHODS, PRESETS, make_config, method_module
+
+# Published sizes take minutes; the code paths are the same at these.
+SMALL = {
+    ("vace", "paper"): {"patch": 32, "loss_offset": 32, "direction_offset": 16, "anchors": 64}
+    | {"widths": (16, 32, 16, 8), "steps": 5},
+}
+ROWS, LENGTH = 1200, 2500
+
+
+@pytest.fixture(scope="module", params=[(m, p) for m in METHODS for p in PRESETS], ids="-".join)
+def case(request, waves):
+    method, config = (
+        method_module(request.param[0]),
+        make_config(*request.param, SMALL.get(request.param, {})),
+    )
+
+    def fit(train, seed=0, segments=None, rate=config.learning_rate):
+        ids = np.zeros(len(train), np.int32) if segments is None else segments
+        hyper = {"learning_rate": np.float32(rate)}
+        return method.fit(jax.random.key(seed), train, config, segments=ids, hyper=hyper)
+
+    def rows(function, series, segments=None, state=None):
+        ids = np.zeros(len(series), np.int32) if segments is None else segments
+        chosen = fitted if state is None else state
+        return np.asarray(function(chosen, series, config.frozen(), segments=ids))
+
+    train = waves(ROWS)
+    fitted, info = fit(train)
+    return SimpleNamespace(
+        method=method,
+        config=config,
+        train=train,
+        test=waves(LENGTH, seed=1),
+        state=fitted,
+        info=info,
+        fit=fit,
+        score=functools.partial(rows, method.score),
+        explain=functools.partial(rows, method.explain),
+    )
+
+
+def assert_close(found, expected, share=1e-4):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=share * np.abs(expected).max())
+
+
+def test_one_finite_score_and_blame_per_row(case):
+    assert case.info.ok
+    assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(case.state))
+    scores, blame = case.method.score(case.state, case.test, case.config), case.explain(case.test)
+    assert scores.shape == (LENGTH,) and np.isfinite(scores).all()
+    assert blame.shape == case.test.shape and np.isfinite(blame).all() and (blame >= 0).all()
+
+
+def test_config_is_frozen_and_hashable(case):
+    assert hash(case.config) == hash(case.config.replace())
+    with pytest.raises(AttributeError):
+        case.config.learning_rate = 1.0
+
+
+def test_a_planted_fault_is_found_and_blamed(case):
+    faulty = case.test.copy()
+    faulty[1500:1560, 1] += 3 * np.random.default_rng(2).normal(size=60).astype(np.float32)
+    scores, threshold = case.score(faulty), case.state["threshold"]
+    assert 1470 < scores.argmax() < 1590 and scores.max() > threshold
+    assert case.explain(faulty)[1500:1560].mean(axis=0).argmax() == 1
+    assert np.mean(case.score(case.test) > threshold) < 0.02
+
+
+def test_threshold_comes_from_rows_the_model_has_not_seen(case):
+    held_out = np.asarray(case.info.held_out_scores)[np.asarray(case.info.held_out_mask)]
+    assert case.state["threshold"] > np.quantile(held_out, 0.95)
+    assert len(held_out) > ROWS / 10
+    assert not np.allclose(case.info.held_out_scores, case.score(case.train), rtol=1e-3)
+
+
+def test_a_score_depends_only_on_the_stated_context(case):
+    before, after = case.config.context
+    for row in (700, 2047):  # the second is where two chunks meet
+        changed = case.test.copy()
+        changed[: row - before] = changed[row + after + 1 :] = 1e6
+        for function in (case.score, case.explain):
+            np.testing.assert_array_equal(function(changed)[row], function(case.test)[row])
+
+
+def test_runs_are_scored_as_if_alone_and_padding_is_ignored(case):
+    segments = np.repeat(np.array([-1, 4, 7, 4, -1], np.int32), [3, 900, 5, 1200, 392])
+    series = np.where(segments[:, None] < 0, np.float32(np.nan), case.test)
+    for function in (case.score, case.explain):
+        together = function(series, segments)
+        assert np.isfinite(together).all() and not together[segments < 0].any()
+        for start, stop in ((3, 903), (908, 2108)):
+            alone = np.where(np.arange(LENGTH) < stop - start, 0, -1).astype(np.int32)
+            expected = function(np.roll(case.test, -start, axis=0), alone)[: stop - start]
+            assert_close(together[start:stop], expected)
+
+
+def test_the_shortest_series_is_scored_and_a_shorter_one_refused(case):
+    rows = case.config.min_rows
+    scores = case.score(case.test[:rows])
+    assert np.isfinite(scores).all() and scores.any()
+    with pytest.raises(InputError, match=f"at least {rows} .* {rows - 1} were given"):
+        case.score(case.test[: rows - 1])
+    with pytest.raises(InputError, match="Training needs at least"):
+        case.fit(case.train[:5])
+    with pytest.raises(InputError, match="3 channels, but the data has 2"):
+        case.score(case.test[:, :2])
+
+
+def test_training_ignores_padding_and_the_jump_between_runs(case):
+    segments = np.repeat(np.array([0, 1, -1], np.int32), [590, 590, 20])
+    states = [
+        case.fit(np.where(segments[:, None] < 0, np.float32(fill), case.train), segments=segments)
+        for fill in (np.nan, 1e9)
+    ]
+    assert states[0][1].ok
+    jax.tree.map(np.testing.assert_array_equal, states[0][0], states[1][0])
+
+
+def test_vmapped_seeds_agree_with_a_loop(case):
+    keys = jax.vmap(jax.random.key)(np.arange(2))
+    states, infos = jax.vmap(lambda key: case.method.fit(key, case.train, case.config))(keys)
+    assert infos.ok.all()
+    scores = jax.vmap(lambda state: case.method.score(state, case.test, case.config.frozen()))(
+        states
+    )
+    looped = [case.score(case.test, state=case.fit(case.train, seed)[0]) for seed in range(2)]
+    assert_close(scores, np.stack(looped), 1e-3)
+    assert not np.allclose(*looped)
+
+
+def test_a_reloaded_state_scores_the_same(case, tmp_path):
+    tsad_common.save(tmp_path / "model", case.state)
+    reloaded = tsad_common.load(tmp_path / "model")
+    np.testing.assert_array_equal(case.score(case.test, state=reloaded), case.score(case.test))
+
+
+@pytest.mark.parametrize("constant", [[0], [0, 1, 2]])
+def test_constant_channels_give_finite_scores(case, constant):
+    train = case.train.copy()
+    train[:, constant] = 5.0
+    state, info = case.fit(train)
+    assert info.ok and np.isfinite(case.score(case.test, state=state)).all()
+
+
+def test_huge_values_give_finite_scores(case):
+    series = case.test.copy()
+    series[100, 0], series[900:1100, 1] = 1e30, -1e30
+    assert np.isfinite(case.score(series)).all() and np.isfinite(case.explain(series)).all()
+
+
+def test_failures_are_reported_in_info(case):
+    _, info = case.fit(case.train, rate=1000.0)
+    with pytest.raises(FitError, match=r"diverged at step \d"):
+        info.raise_if_failed()
+    broken = case.train.copy()
+    broken[7, 0] = np.nan
+    assert case.fit(broken)[1].status == Status.BAD_DATA
+    assert (
+        case.fit(case.train, segments=np.arange(ROWS, dtype=np.int32))[1].status == Status.TOO_SHORT
+    )
+
+
+def test_one_channel(case):
+    state, info = case.fit(case.train[:, :1])
+    assert info.ok and np.isfinite(case.score(case.test[:, :1], state=state)).all()

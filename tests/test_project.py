@@ -1,0 +1,55 @@
+"""Imports, packaging and the examples in the manual."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tsad_jax.registry import METHODS
+
+ROOT = Path(__file__).parents[1]
+
+
+def loaded_by(statement):
+    code = f"import sys; {statement}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
+@pytest.mark.parametrize("package", sorted(set(METHODS.values())))
+def test_methods_import_nothing_above_or_beside_them(package):
+    unchanged = "assert dict(jax.config.values).items() >= before.items()"
+    loaded = loaded_by(
+        f"import jax; before = dict(jax.config.values); import {package}; {unchanged}"
+    )
+    others = set(METHODS.values()) - {package}
+    assert not loaded & {"tsad_jax", "pandas", "plotly", "typer", *others}
+
+
+def test_help_needs_no_numerical_library():
+    assert not loaded_by("import tsad_jax.cli") & {"jax", "numpy", "pandas"}
+
+
+def test_the_wheel_runs_beside_a_users_own_modules(tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
+    subprocess.run(build, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    (tmp_path / "common.py").write_text("raise RuntimeError('imported the user module')")
+    (tmp_path / "experiments").mkdir()
+    packages = ", ".join(["tsad_jax", "tsad_common", *sorted(set(METHODS.values()))])
+    inside = f"import {packages}; assert all('site' in m.__file__ for m in [{packages}])"
+    demo = "from tsad_jax.cli import main; main()"
+    command = [sys.executable, "-c", f"{inside}; {demo}", "demo"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    subprocess.run(command, check=True, cwd=tmp_path, env=environment)
+    assert (tmp_path / "tsad-demo" / "report.html").is_file()
+
+
+def test_the_readme_examples_run(tmp_path):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+    assert examples
+    subprocess.run([sys.executable, "-c", "\n".join(examples)], check=True, cwd=tmp_path)

@@ -32,7 +32,7 @@ def channel_weights(held_out: Array, runs: Runs, config: Config) -> Array:
 
 
 def outlier_weights(held_out: Array, runs: Runs, scaling: Scaling, config: Config) -> Array:
-    """Per channel, [C], the factor that makes an `outlier` part 1 where a row becomes an outlier."""
+    """Per channel, [C], the factor that scales an `outlier` part to 1 at the limit."""
     worst = jnp.where(runs.fits(1)[:: config.fit_stride, None], held_out, 0).max(axis=0)
     limit = jnp.maximum(_OUTLIER_MARGIN**2 * worst, _OUTLIER_DEVIATIONS**2)
     # A channel that never moved has no standard deviation to exceed.
@@ -40,7 +40,7 @@ def outlier_weights(held_out: Array, runs: Runs, scaling: Scaling, config: Confi
 
 
 def summed_parts(parts: Parts, state: State) -> Parts:
-    """`channel_parts` over all channels: the `level` evidence [N, 2] and the worst `outlier` [N]."""
+    """`channel_parts` over all channels: `level` evidence [N, 2] and the worst `outlier` [N]."""
     return {
         "level": channel_evidence(parts["channels"], state["channel_weights"]).sum(axis=2),
         "outlier": (parts["outlier"] * state["outlier_weights"][None]).max(axis=1),

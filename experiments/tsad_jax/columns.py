@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -107,6 +108,14 @@ def _from_frame(frame: pd.DataFrame, wanted: list[str] | None) -> Table:
         names = [frame.columns[i] for i in _positions(wanted, list(frame.columns))]
     else:
         names = [name for name in frame.columns if name not in times and _is_channel(frame[name])]
+        if text := [name for name in names if _is_text(frame[name])]:
+            if times and frame.duplicated(times).mean() >= 0.5:
+                raise InputError(
+                    f"Times repeat beside the text column {text[0]!r}, as if each row held one "
+                    "sensor or machine. Give one row per time and one column per channel."
+                )
+            warnings.warn(f"Columns of text are not channels: {text}.", stacklevel=2)
+            names = [name for name in names if name not in text]
     _check_count(len(names))
     values = np.empty((len(frame), len(names)))
     for i, name in enumerate(names):
@@ -150,6 +159,13 @@ def _is_channel(column: pd.Series) -> bool:
     if _ROW_NUMBER.fullmatch(name) and pd.api.types.is_numeric_dtype(column):
         return not bool((column.diff().iloc[1:] > 0).all())
     return True
+
+
+def _is_text(column: pd.Series) -> bool:
+    """Whether no cell even begins like a number. A stray word among numbers is an error instead."""
+    if pd.api.types.is_numeric_dtype(column) or column.isna().all():
+        return False
+    return not column.dropna().astype(str).str.match(r"\W*\d").any()
 
 
 def _plain(name: Any) -> str:

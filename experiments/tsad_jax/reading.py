@@ -27,6 +27,8 @@ DEFAULT_ENCODING = "utf-8-sig"
 _SAMPLE_LINES = 200
 _DELIMITERS = "\t;|,"  # the comma last, because it may be a decimal mark
 _MISSING = [*pyarrow.csv.ConvertOptions().null_values, "None", "-", "?", "NAN", " "]
+_MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!"]
+_SUMMARY = re.compile(r"\s*((grand )?totals?|sum|average|mean|min|max)\W*", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
 
 
@@ -75,13 +77,21 @@ def read_frame(path: Path, encoding: str = DEFAULT_ENCODING) -> pd.DataFrame:
     except pa.ArrowInvalid as error:
         cause = str(error).removeprefix("CSV parse error: ")[:200]
         raise InputError(f"{path} has a broken or cut-off line. {cause}") from error
+    if layout.decimal == ",":  # so that only the stray word is blamed in a column that has one
+        frame = frame.replace(r"^([-+]?\d+),(\d+)$", r"\1.\2", regex=True)
     frame.columns = layout.header or range(len(names))
-    # Spreadsheets save empty rows, and end lines with a separator.
+    return _without_filler(frame, layout)
+
+
+def _without_filler(frame: pd.DataFrame, layout: _Layout) -> pd.DataFrame:
+    """Spreadsheets save empty rows, end lines with a separator, and put totals at the bottom."""
     present = frame.notna().to_numpy()
-    real = present.any(axis=0) | [bool(name) for name in layout.header or [""] * len(names)]
+    real = present.any(axis=0) | [bool(name) for name in layout.header or [""] * frame.shape[1]]
     real[: real.nonzero()[0].max(initial=0)] |= layout.header is None
     if not (present.any(axis=1).all() and real.all()):
         frame = frame.iloc[present.any(axis=1), real].reset_index(drop=True)
+    while len(frame) and _SUMMARY.fullmatch(str(frame.iloc[-1, 0])) and layout.text[0]:
+        frame = frame.iloc[:-1]
     return frame
 
 

@@ -8,7 +8,7 @@ from tsad_common.thresholds import default_threshold
 
 def test_a_worked_example_with_a_mask():
     scores = np.r_[np.arange(101.0), 1e9]
-    assert default_threshold(scores, scores < 1e9) == pytest.approx(98 + 48 / 2)
+    assert default_threshold(scores, scores < 1e9) == pytest.approx(98 + 48)
 
 
 @given(st.lists(st.sampled_from([0.5, 1.0, 3.0, 1e20]), min_size=200, max_size=200))

@@ -37,6 +37,7 @@ def read(tmp_path):
         "Line 2 export,,\n,,\n" + CLEAN,
         CLEAN.replace("b\n", "b\n,degC,bar\n"),
         CLEAN.replace("time", "when"),
+        CLEAN + "Total,7.5,3\n",
         "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
     ],
 )
@@ -71,6 +72,11 @@ def test_numbered_channels_with_a_label(read):
     assert table.names == ["0", "1"] and as_labels(table.label).tolist() == [0, 1]
 
 
+def test_a_column_of_remarks_is_named_and_left_out(read):
+    with pytest.warns(UserWarning, match="remarks"):
+        assert read("a,b,remarks\n1,2,checked\n3,4,\n").values.tolist() == [[1, 2], [3, 4]]
+
+
 def test_another_encoding(read):
     assert read(CLEAN.encode("utf-16"), encoding="utf-16").values.tolist() == VALUES
 
@@ -85,6 +91,8 @@ def test_another_encoding(read):
         (CLEAN + "2024-03-04 01:30,4", "data.csv", "cut-off line"),
         (CLEAN.replace("2.5", "broken"), "data.csv", "'a' holds 'broken' in row 1"),
         (CLEAN.replace("a,b", "a,a"), "data.csv", "Two columns are named 'a'"),
+        ("time;a\n1;1,5\n2;No Data\n", "data.csv", "'No Data' in row 1"),
+        ("time,tag,v\n1,a,5\n1,b,6\n2,a,5\n2,b,7\n", "data.csv", "one column per channel"),
         ("time,a\n3,1\n2,1\n1,1\n", "data.csv", "newest to oldest"),
     ],
 )

@@ -43,7 +43,8 @@ def run_bench(
     """Run every method and seed on every source, and write `results.csv` in `out`.
 
     Each finished job is a file in `out/jobs`, named by a hash of its data and all its settings, so
-    a changed file or setting makes a new job. Failed jobs are tried again.
+    a changed file or setting makes a new job. Failed jobs are tried again, and a run in which
+    all failed leaves an earlier `results.csv` alone.
     """
     refuse_unknown("protocol", [protocol], PROTOCOLS)
     configs = {name: make_config(name, preset, settings or {}) for name in methods}
@@ -66,8 +67,9 @@ def run_bench(
             if progress is not None:
                 progress(len(rows), len(sources) * len(configs) * seeds)
     results = pd.DataFrame(rows, columns=_COLUMNS)
-    with replacing(out / "results.csv") as scratch:
-        write_csv(results, scratch)
+    if (results["status"] != "failed").any() or not (out / "results.csv").exists():
+        with replacing(out / "results.csv") as scratch:
+            write_csv(results, scratch)
     return results
 
 

@@ -14,7 +14,9 @@ from tsad_common.errors import InputError
 MAX_CHANNELS = 2048
 _TIMES_CHECKED = 100
 
-_TIME = re.compile(r"(time|timestamp|date|datetime|date ?time|time ?stamp|zeit|datum)( ?\(.*\))?")
+_TIME = re.compile(
+    r"(time|ts|date|date ?time|time ?stamp|zeit|datum)( ?[(\[].*[)\]]| (s|sec|ms|us|ns|min|utc))?"
+)
 _ROW_NUMBER = re.compile(r"|row|index|unnamed: \d+")
 # In order of preference, for a table that has several.
 _LABELS = (
@@ -103,7 +105,7 @@ def _from_frame(frame: pd.DataFrame, wanted: list[str] | None) -> Table:
     if frame.columns.has_duplicates:
         name = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"Two columns are named {name!r}. Rename or remove one.")
-    times = [name for name in frame.columns if _is_time(frame[name])]
+    times = [name for name in frame.columns if is_time(frame[name])]
     if named and wanted is not None:
         names = [frame.columns[i] for i in _positions(wanted, list(frame.columns))]
     else:
@@ -139,7 +141,16 @@ def _check_oldest_first(stamps: pd.Index) -> None:
         raise InputError("The rows run from newest to oldest. Sort them oldest first.")
 
 
-def _is_time(column: pd.Series) -> bool:
+def has_role(name: str) -> bool:
+    """Whether `name` is that of a time, label or row-number column."""
+    plain = _plain(name)
+    return (
+        bool(plain and (_TIME.fullmatch(plain) or _ROW_NUMBER.fullmatch(plain))) or plain in _LABELS
+    )
+
+
+def is_time(column: pd.Series) -> bool:
+    """Whether a column's name, type or first cell says that it holds times."""
     if _TIME.fullmatch(_plain(column.name)) or column.dtype.kind in "Mm":
         return True
     if pd.api.types.is_numeric_dtype(column) or column.empty:
@@ -163,7 +174,7 @@ def _is_channel(column: pd.Series) -> bool:
 
 def _is_text(column: pd.Series) -> bool:
     """Whether no cell even begins like a number. A stray word among numbers is an error instead."""
-    if pd.api.types.is_numeric_dtype(column) or column.isna().all():
+    if pd.api.types.is_numeric_dtype(column.dropna().infer_objects()) or column.isna().all():
         return False
     return not column.dropna().astype(str).str.match(r"\W*\d").any()
 

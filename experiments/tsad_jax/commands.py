@@ -65,7 +65,7 @@ def detect(
         raise InputError("Give either --train or --train-rows, not both.")
     check_writable(out, (data, train))
     if train is not None:
-        normal = _read(train, encoding)
+        normal = _training_rows(train, None, encoding)
         table = _read(data, encoding, normal.names)
     else:
         if (train_rows := train_rows or train_rows_in_name(data)) is None:
@@ -77,9 +77,7 @@ def detect(
 
 def fit(detector: Detector, train: Path, train_rows: int | None, out: Path, encoding: str) -> None:
     check_writable(out)
-    table = _read(train, encoding)
-    train_rows = train_rows or train_rows_in_name(train) or len(table)
-    _fit(detector, _first_rows(table, train_rows)).save(out)
+    _fit(detector, _training_rows(train, train_rows, encoding)).save(out)
     print(f"Saved the model to {out}. Its threshold is {detector.threshold_:.4g}.")
 
 
@@ -138,7 +136,7 @@ def bench(
     for job in results[~sound].itertuples():
         console.print(f"{job.file}, {job.method}, seed {job.seed}: {job.status}. {job.reason}")
     if not sound.any():
-        raise InputError(f"No job gave a result. {out / 'results.csv'} has the reasons.")
+        raise InputError("No job gave a result, for the reasons above.")
     groups = results[sound].groupby("method")
     means = groups[list(metrics.NAMES)].mean().assign(jobs=groups.size())
     print(means.reset_index().to_string(index=False, float_format="%.3f"))
@@ -152,6 +150,11 @@ def _read(path: Path, encoding: str, wanted: list[str] | None = None) -> Table:
         return read_table(path, encoding, wanted)
 
 
+def _training_rows(path: Path, rows: int | None, encoding: str) -> Table:
+    table = _read(path, encoding)
+    return _first_rows(table, rows or train_rows_in_name(path) or len(table))
+
+
 def _first_rows(table: Table, rows: int) -> Table:
     if rows > len(table):
         raise InputError(f"Cannot train on the first {rows} rows: the file has only {len(table)}.")
@@ -162,6 +165,8 @@ def _fit(detector: Detector, train: Table) -> Detector:
     names = channel_names(train.names, train.values.shape[1])
     more = ", ..." if len(names) > _CHANNELS_PRINTED else ""
     console.print(f"{len(names)} channels: {', '.join(names[:_CHANNELS_PRINTED])}{more}")
+    for name in np.array(names)[(train.values[1:] > train.values[:-1]).all(axis=0)]:
+        console.print(f"Warning: {name} only rises. If it is a clock or a counter, remove it.")
     with stage(f"Fitting {detector.method} on {len(train):,} rows") as progress:
         # A program that reports its steps cannot be cached, which only long fits can afford.
         return detector.fit(train, progress=progress if detector.preset == "paper" else None)

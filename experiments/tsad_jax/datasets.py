@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,10 @@ def find_sources(folder: Path, file_list: Path | None = None) -> list[TsbAdFile]
     names = {_plain_name(name.strip()) for name in column}
     if not (sources := [source for source in sources if source.name in names]):
         raise InputError(f"The first column of {file_list} names no file of {folder}.")
+    if absent := sorted(n for n in names - {source.name for source in sources} if "." in n):
+        warnings.warn(
+            f"{len(absent)} listed files are not in {folder}: {absent[0]}, ...", stacklevel=2
+        )
     return sources
 
 

@@ -33,14 +33,16 @@ def test_failed_and_undefined_jobs_are_rows_but_not_in_the_mean(tsad, fits):
 def test_resuming_repeats_only_what_changed(tsad, fits):
     Path("list.csv").write_text("file_name\n1_good_tr_2000_1st_2500.csv\nabsent.csv\n")
     one = (*BENCH, "--files", "list.csv")
-    tsad(*one)
+    with pytest.warns(UserWarning, match="absent.csv"):
+        tsad(*one)
     first = Path("out/results.csv").read_bytes()
     tsad(*one)
     assert len(fits) == 1 and Path("out/results.csv").read_bytes() == first
     tsad(*one, "--seeds", 2)
     tsad(*one, "--protocol", "test-only")
-    tsad(*one, "--set", "learning_rate=1000")
-    assert len(fits) == 4
+    last = Path("out/results.csv").read_bytes()
+    assert tsad(*one, "--set", "learning_rate=1000").status == 2
+    assert len(fits) == 4 and Path("out/results.csv").read_bytes() == last
     path = "data/1_good_tr_2000_1st_2500.csv.gz"
     pd.read_csv(path)[:-1].to_csv(path, index=False)
     tsad(*one)

@@ -38,6 +38,9 @@ def read(tmp_path):
         CLEAN.replace("b\n", "b\n,degC,bar\n"),
         CLEAN.replace("time", "when"),
         CLEAN + "Total,7.5,3\n",
+        "Site,Plant A,Line 3\n" + CLEAN,
+        CLEAN.replace("time,", '"Time\n[s]",'),
+        CLEAN.replace("time,", ""),
         "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
     ],
 )
@@ -77,6 +80,24 @@ def test_a_column_of_remarks_is_named_and_left_out(read):
         assert read("a,b,remarks\n1,2,checked\n3,4,\n").values.tolist() == [[1, 2], [3, 4]]
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("a,b\n1,2\nNaN,NaN\n,\n3,4\n,\n", [[1, 2], [np.nan] * 2, [np.nan] * 2, [3, 4]]),
+        ("2024-01-01,NaN\n2024-01-02,5\n", [[np.nan], [5]]),
+        ("time,a\n2024-01-01,\n2024-01-02,5\n", [[np.nan], [5]]),
+        ('a,label\n"1",0.5,0\n"2",0.7,1\n', [[0.5], [0.7]]),
+        (",a,label\nUTC,C,flag\n2024-01-01,5,0\n", [[5]]),
+        ("ts,a\n1,5\n2,6\nTotal,11\n", [[5], [6]]),
+        ("a,b\n1,True\n2,\n3,False\n", [[1, 1], [2, np.nan], [3, 0]]),
+        ("a;b\n" + "1;2\n" * 300 + "1,5;2\n", [[1, 2]] * 300 + [[1.5, 2]]),
+    ],
+    ids=range(8),
+)
+def test_no_row_is_lost_and_no_label_or_time_becomes_a_channel(read, content, expected):
+    np.testing.assert_array_equal(read(content).values, expected)
+
+
 def test_another_encoding(read):
     assert read(CLEAN.encode("utf-16"), encoding="utf-16").values.tolist() == VALUES
 
@@ -93,6 +114,8 @@ def test_another_encoding(read):
         (CLEAN.replace("a,b", "a,a"), "data.csv", "Two columns are named 'a'"),
         ("time;a\n1;1,5\n2;No Data\n", "data.csv", "'No Data' in row 1"),
         ("time,tag,v\n1,a,5\n1,b,6\n2,a,5\n2,b,7\n", "data.csv", "one column per channel"),
+        ("a\tb\n998\t0.5\n1,002\t0.6\n", "data.csv", "thousands"),
+        ("a,b\n1,2\n", "data.tar.gz", "cannot be read"),
         ("time,a\n3,1\n2,1\n1,1\n", "data.csv", "newest to oldest"),
     ],
 )

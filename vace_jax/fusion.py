@@ -1,7 +1,7 @@
 """From the parts of each patch to one score per row."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from tsad_common.contract import State
 from tsad_common.scaling import Scaling
@@ -79,7 +79,10 @@ def fuse(
             level = rows_from_windows(jnp.sqrt(parts["level"][:, i]), runs, patch, known=known)
             score *= (level + _FLOOR) ** (config.level_weight / 2)
         # Means over patches hide a single wild row, above all the last of a series.
-        score *= jnp.sqrt(parts["outlier"]).clip(1, config.outlier_gain)
+        short = config.level_patches[1]
+        gain = jnp.sqrt(parts["outlier"]).clip(1, config.outlier_gain)
+        worst = lax.reduce_window(gain, -jnp.inf, lax.max, (short,), (1,), [(0, short - 1)])
+        score *= rows_from_windows(worst, runs, short, known=known, fill=1.0)
     return jnp.where(runs.before + runs.after + 1 >= config.min_rows, score, 0)
 
 

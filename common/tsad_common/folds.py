@@ -31,21 +31,27 @@ def cross_fit(
     rank, total = jnp.cumsum(real) - 1, real.sum()
     size = -(-total // FOLDS)
 
-    def one(held_out: Any, fold: Array) -> tuple[Any, Any]:
+    @jax.jit  # traced once, for its shapes and for the loop
+    def fit_and_score(fold: Array) -> tuple[Any, Any]:
         def kept(width: int) -> Array:
             # On very short data a full gap would leave nothing to fit.
             gap = jnp.minimum(width - 1, total // 5)
             apart = (rank < fold * size - gap) | (rank >= (fold + 1) * size + gap)
             return real & (apart | (fold == FOLDS))
 
+        model = fit(kept)
+        return model, score(model)
+
+    def one(held_out: Any, fold: Array) -> tuple[Any, Any]:
         def merge(old: Array, new: Array) -> Array:
             inside = (rank // size == fold)[::stride]
             return jnp.where(inside.reshape(-1, *[1] * (new.ndim - 1)), new, old)
 
-        model = fit(kept)
-        return jax.tree.map(merge, held_out, score(model)), model
+        model, results = fit_and_score(fold)
+        return jax.tree.map(merge, held_out, results), model
 
-    shapes = jax.eval_shape(lambda: score(fit(lambda _: real)))
+    folds = jnp.arange(FOLDS + 1)
+    _, shapes = jax.eval_shape(fit_and_score, folds[0])
     empty = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
-    held_out, models = lax.scan(one, empty, jnp.arange(FOLDS + 1))
+    held_out, models = lax.scan(one, empty, folds)
     return jax.tree.map(lambda x: x[-1], models), held_out

@@ -1,5 +1,7 @@
 """The `tsad` command. JAX is imported only once a command runs, so help is instant."""
 
+import atexit
+import gc
 import logging
 import sys
 import warnings
@@ -127,6 +129,7 @@ def main() -> None:
     """Run a command. A user's mistake ends in one message and exit status 2."""
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what we report ourselves
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    atexit.register(gc.freeze)  # spares the half second that collecting JAX's objects takes at exit
     try:
         app()
     except (ValueError, OSError) as error:

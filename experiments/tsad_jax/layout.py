@@ -43,6 +43,7 @@ def find_layout(lines: list[str]) -> Layout:
         raise InputError("There are no rows of numbers separated by commas, semicolons or tabs.")
     width = widths.most_common(1)[0][0]
     solid = next(i for i, row in enumerate(rows) if len(row) == width and _has_numbers(row))
+    top: int | None
     if not any(map(any, rows[:solid])) and _counts_columns(rows[solid]):
         top, solid = solid, solid + 1
     else:

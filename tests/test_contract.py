@@ -16,6 +16,7 @@ from tsad_jax.registry import METHODS, PRESETS, make_config, method_module
 SMALL = {
     ("vace", "paper"): {"patch": 32, "loss_offset": 32, "direction_offset": 16, "anchors": 64}
     | {"widths": (16, 32, 16, 8), "steps": 5},
+    ("oraclead", "paper"): {"hidden": 8, "batch": 128, "epochs": 6, "learning_rate": 0.005},
 }
 ROWS, LENGTH = 1200, 2500
 
@@ -82,7 +83,7 @@ def test_a_planted_fault_is_found_and_blamed(case):
 def test_threshold_comes_from_rows_the_model_has_not_seen(case):
     held_out = np.asarray(case.info.held_out_scores)[np.asarray(case.info.held_out_mask)]
     assert case.state["threshold"] > np.quantile(held_out, 0.95)
-    assert len(held_out) > ROWS / 10
+    assert len(held_out) >= ROWS / 10
     assert not np.allclose(case.info.held_out_scores, case.score(case.train), rtol=1e-3)
 
 

@@ -131,6 +131,10 @@ class Config(MethodConfig):
     def min_train_rows(self) -> int:
         return max(self.crop, self.span + self.direction_offset + self.fit_stride)
 
+    @property
+    def compile_bound(self) -> bool:
+        return True
+
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
         usable = sum(rows for rows in run_lengths if rows >= self.span)
         scant = usable < _SPANS_TO_CALIBRATE * self.span or max(run_lengths) < self.min_train_rows

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tsad_common.chunks import map_blocks
+from tsad_common.chunks import map_rows
 from tsad_common.contract import State
 from tsad_common.scaling import Scaling, normalise_locally, standardise
 from tsad_common.windows import Runs, gather, pad_axis, window_mean
@@ -29,10 +29,11 @@ def embeddings(state: State, series: Array, runs: Runs, config: Config) -> Array
     if config.shared:
         z = encode(shape_view(series, runs, state["scaling"], config)[None])[0]
         return pad_axis(z, 0, rows - len(z))
-    wanted = jnp.pad(runs.fits(config.patch), (0, -rows % BLOCK)).reshape(-1, BLOCK)
-    starts = jnp.arange(wanted.size).reshape(-1, BLOCK)
-    z = map_blocks(lambda s: encode(gather(series, s, config.patch)), starts, wanted.any(axis=1))
-    return z.reshape(wanted.size, -1)[:rows]
+    return map_rows(
+        lambda starts: encode(gather(series, starts, config.patch))[:, 0],
+        runs.fits(config.patch),
+        BLOCK,
+    )
 
 
 def channel_features(state: State, series: Array, config: Config) -> Array:

@@ -12,7 +12,14 @@ from tsad_common.chunks import map_chunks
 from tsad_common.contract import FitInfo, Hyper, State, checked_series, fit_status, resolve_hyper
 from tsad_common.scaling import fit_scaling, standardise
 from tsad_common.thresholds import default_threshold
-from tsad_common.training import Progress, TrainState, adamw_step, run_steps, start_training
+from tsad_common.training import (
+    Progress,
+    TrainState,
+    apply_adamw,
+    cosine_rate,
+    run_steps,
+    start_training,
+)
 from tsad_common.windows import Runs
 from vace_jax.batches import Batch, batch_source
 from vace_jax.config import Config
@@ -57,14 +64,15 @@ def train_step(
     rates = resolve_hyper(config, hyper, ("learning_rate", "weight_decay"))
     number, steps = state.step + 1, max(config.steps, 1)
     done = number / steps
-    rate = rates["learning_rate"] * (0.55 + 0.45 * jnp.cos(jnp.pi * done)) * (number < steps)
+    rate = cosine_rate(rates["learning_rate"], done, 0.1) * (number < steps)
     momentum = _MOMENTUM if config.running_statistics == "moving" else 1 / number
 
     def weighted(params: Any) -> tuple[Array, Any]:
         loss, statistics = batch_loss(params, state.statistics, batch, config, momentum)
         return (1 - done) * loss, statistics
 
-    return adamw_step(weighted, state, rate, rates["weight_decay"])
+    (loss, statistics), gradients = jax.value_and_grad(weighted, has_aux=True)(state.params)
+    return apply_adamw(state, gradients, statistics, rate, rates["weight_decay"]), loss
 
 
 @functools.partial(jax.jit, static_argnames=("config", "progress"))

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from tsad_common.chunks import map_blocks
+from tsad_common.weights import Layout, uniform_params
 from tsad_common.windows import pad_axis, window_mean
 from vace_jax.config import KERNELS, Config
 
@@ -60,18 +60,10 @@ class Encoder(nn.Module):
         shapes = [(KERNELS[0], channels, config.expansion)]
         shapes += [(*size, out) for size, out in zip(inputs, config.widths, strict=True)]
         fan_ins = [KERNELS[0], *(math.prod(size) for size in inputs)]
-        ends = [sum(map(math.prod, shapes[: i + 1])) for i in range(len(shapes))]
-
-        # Every random draw adds to compile time, so all layers share one.
-        @functools.cache
-        def draws() -> list[Array]:
-            values = jax.random.uniform(self.make_rng("params"), (ends[-1],), jnp.float32, -1, 1)
-            return jnp.split(values, ends[:-1])
-
-        def start(i: int) -> Array:
-            return draws()[i].reshape(shapes[i]) / math.sqrt(fan_ins[i])
-
-        return [self.variable("params", f"conv{i}", start, i).value for i in range(len(shapes))]
+        layout: Layout = {
+            f"conv{i}": entry for i, entry in enumerate(zip(shapes, fan_ins, strict=True))
+        }
+        return list(uniform_params(self, layout).values())
 
     def _normaliser(
         self, layer: int, y: Array, weights: Array | None, momentum: Array | float

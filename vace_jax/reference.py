@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from tsad_common.contract import State
 from tsad_common.folds import cross_fit
-from tsad_common.gaussian import conditional_scores, fit_gaussian, mahalanobis_score
+from tsad_common.gaussian import RELATION_RIDGE, conditional_scores, fit_gaussian, mahalanobis_score
 from tsad_common.kmeans import assign, spherical_kmeans
 from tsad_common.neighbours import cosine_distance, unit
 from tsad_common.windows import Runs, pad_axis, take, window_mean
@@ -18,10 +18,8 @@ from vace_jax.config import Config
 
 _BANK_SHARE = 0.1
 _SMALLEST_CORE_SET = 500
-# In squared standard deviations: no channel is trusted to be steadier, or to follow the others
-# more closely, than this.
+# In squared standard deviations: no channel is trusted to be steadier than this.
 _LEVEL_RIDGE = 3e-5
-_RELATION_RIDGE = 0.02
 
 Parts = dict[str, Array]
 Kept = Callable[[int], Array]
@@ -102,9 +100,7 @@ def fit_reference(
         per_channel = jax.vmap(functools.partial(_gaussian, ridge=_LEVEL_RIDGE), (1, None))
         masks = jnp.stack([patches(patch) for patch in config.level_patches])
         reference = {"level": jax.vmap(per_channel, (1, 0))(features, masks)}
-        reference["relation"] = _gaussian(
-            rows, kept(config.level_patches[1]), ridge=_RELATION_RIDGE
-        )
+        reference["relation"] = _gaussian(rows, kept(config.level_patches[1]), ridge=RELATION_RIDGE)
         reference["velocity"] = velocity_bank(patches(moving))
         if config.position == "bank":
             reference["core_set"] = core_set(patches(config.span))

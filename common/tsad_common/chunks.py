@@ -38,6 +38,19 @@ def map_blocks(function: Callable[[Any], Any], blocks: Any, live: Array) -> Any:
     return lax.map(one, (live, blocks))
 
 
+def map_rows(function: Callable[[Array], Any], wanted: Array, size: int) -> Any:
+    """`function(rows)` for `size` row numbers at a time, joined; zero where not `wanted` [T]."""
+    count, size = len(wanted), min(size, len(wanted))
+    blocks = jnp.pad(wanted, (0, -count % size)).reshape(-1, size)
+    results = map_blocks(function, jnp.arange(blocks.size).reshape(-1, size), blocks.any(axis=1))
+
+    def join(x: Array) -> Array:
+        x = x.reshape(-1, *x.shape[2:])[:count]
+        return jnp.where(wanted.reshape(-1, *[1] * (x.ndim - 1)), x, 0)
+
+    return jax.tree.map(join, results)
+
+
 def map_chunks(
     function: Callable[[Array, Runs], Any],
     series: Array,

@@ -43,6 +43,11 @@ class MethodConfig(ABC):
     def min_train_rows(self) -> int:
         """Training needs one run at least this long."""
 
+    @property
+    def compile_bound(self) -> bool:
+        """Whether the method runs no faster for the compiler's costlier optimisations."""
+        return False
+
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
         """These settings, with windows shortened where the training runs call for it."""
         return self

@@ -28,6 +28,7 @@ class Status(enum.IntEnum):
     BAD_DATA = 2
     DIVERGED = 3
     NOT_FINITE = 4
+    COLLAPSED = 5
 
 
 _FAILURES = {
@@ -35,6 +36,10 @@ _FAILURES = {
     Status.BAD_DATA: "The training rows hold NaN or infinite values. Fill or remove them.",
     Status.DIVERGED: "Training diverged at step {step}. Lower the setting learning_rate.",
     Status.NOT_FINITE: "The fitted model is not finite. Look for extreme values in the data.",
+    Status.COLLAPSED: (
+        "Training collapsed: all embeddings coincide. Lower the learning rate, or the weight of "
+        "the loss that pulls them together."
+    ),
 }
 
 
@@ -59,10 +64,16 @@ class FitInfo(NamedTuple):
             raise FitError(_FAILURES[Status(int(self.status))].format(step=int(self.diverged_at)))
 
 
-def fit_status(state: State, train: Array, long_enough: Array, diverged_at: Array) -> Array:
+def fit_status(
+    state: State,
+    train: Array,
+    long_enough: Array,
+    diverged_at: Array,
+    collapsed: Array | bool = False,
+) -> Array:
     """The first thing that went wrong in a fit, as a `Status`."""
     finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in jax.tree.leaves(state)])).all()
-    faults = [~long_enough, ~jnp.isfinite(train).all(), diverged_at > 0, ~finite]
+    faults = [~long_enough, ~jnp.isfinite(train).all(), diverged_at > 0, ~finite, collapsed]
     return jnp.select(faults, [int(status) for status in _FAILURES], int(Status.OK))
 
 

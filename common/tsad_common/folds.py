@@ -1,4 +1,4 @@
-"""Blocked folds: score every training window with a model that has seen none of its rows."""
+"""Keeping blocks of training rows from a model, so that their scores can set its threshold."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 FOLDS = 6
+
+
+def held_out_rows(real: Array, share: float) -> Array:
+    """The last `share` of each of `FOLDS` equal blocks of the rows that are `real` [T]."""
+    size = -(-real.sum() // FOLDS)
+    return real & ((jnp.cumsum(real) - 1) % size >= size - jnp.ceil(share * size))
 
 
 def cross_fit(

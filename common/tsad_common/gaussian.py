@@ -5,6 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+RELATION_RIDGE = 0.02
+"""For standardised rows: no channel is trusted to follow the others more closely than this."""
+
 
 def fit_gaussian(
     z: Array, mask: Array | None = None, *, ridge: float = 1e-6, shrinkage: float = 0.0

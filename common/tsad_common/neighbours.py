@@ -5,6 +5,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 
+def safe_sqrt(x: Array) -> Array:
+    """The square root, with a zero gradient at zero."""
+    positive = x > 1e-30
+    return jnp.where(positive, jnp.sqrt(jnp.where(positive, x, 1)), x * 0)
+
+
 def unit(v: Array) -> Array:
     """`v` scaled to length 1 along its last axis. Zero stays zero, with a zero gradient."""
     square = jnp.sum(v**2, axis=-1, keepdims=True)

@@ -33,18 +33,19 @@ def start_training(params: Any, statistics: Any) -> TrainState:
     return TrainState(params, statistics, optimiser, jnp.zeros((), jnp.int32))
 
 
-def adamw_step(
-    loss: Callable[[Any], tuple[Array, Any]],
-    state: TrainState,
-    learning_rate: Array | float,
-    weight_decay: Array | float,
-) -> tuple[TrainState, Array]:
-    """One AdamW step on `loss`, which maps parameters to a value and the new statistics."""
-    (value, statistics), gradients = jax.value_and_grad(loss, has_aux=True)(state.params)
+def cosine_rate(start: Array, done: Array, final_share: float) -> Array:
+    """A learning rate that falls to `final_share` of its `start` as `done` goes from 0 to 1."""
+    return start * (final_share + (1 - final_share) * (1 + jnp.cos(jnp.pi * done)) / 2)
+
+
+def apply_adamw(
+    state: TrainState, gradients: Any, statistics: Any, learning_rate: Array, weight_decay: Array
+) -> TrainState:
+    """The state after one AdamW step, holding the new `statistics`."""
     direction, optimiser = _ADAM.update(ravel_pytree(gradients)[0], state.optimiser)
     flat, unravel = ravel_pytree(state.params)
     params = unravel(flat - learning_rate * (direction + weight_decay * flat))
-    return TrainState(params, statistics, optimiser, state.step + 1), value
+    return TrainState(params, statistics, optimiser, state.step + 1)
 
 
 def run_steps(

@@ -44,6 +44,12 @@ def gather(series: Array, starts: Array, width: int) -> Array:
     return jax.vmap(lambda start: lax.dynamic_slice_in_dim(series, start, width))(starts)
 
 
+def past_windows(series: Array, runs: Runs, rows: Array, width: int) -> Array:
+    """The windows that end at `rows` [B], as [B, width, C]; a run's first row fills the start."""
+    back = jnp.minimum(jnp.arange(width)[None, ::-1], take(runs.before, rows).clip(0)[:, None])
+    return take(series, rows[:, None] - back)
+
+
 def pad_axis(x: Array, before: int, after: int, axis: int = 0, value: int = 0) -> Array:
     """`x` with `value` added at both ends of one axis."""
     widths = [(before, after, 0) if i == axis % x.ndim else (0, 0, 0) for i in range(x.ndim)]
@@ -65,6 +71,13 @@ def window_mean(x: Array, width: int, axis: int = 0) -> Array:
         x = lax.reduce_window(x, 0.0, lax.add, shape, [1] * x.ndim, "VALID", None, spacing)
         summed *= taps
     return x / width
+
+
+def trailing_mean(values: Array, runs: Runs, width: int) -> Array:
+    """The mean of each of `values` [T] and up to `width - 1` before it in its run; 0 in padding."""
+    rows = len(values)
+    total = sum(jnp.where(runs.before >= i, pad_axis(values, i, 0)[:rows], 0) for i in range(width))
+    return total / (runs.before + 1).clip(1, width)
 
 
 def rows_from_windows(

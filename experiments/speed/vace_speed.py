@@ -41,10 +41,10 @@ def time_peer(source: TsbAdFile, checkout: Path, python: str) -> float:
     return float(re.findall(r"RangeF1=\S+\s+\(([\d.]+)s\)", printed.stdout)[0])
 
 
-def time_detector(series: Series, preset: str) -> tuple[float, float]:
+def time_detector(series: Series, method: str, preset: str) -> tuple[float, float]:
     """Wall seconds to fit and score, without compiling, and the seconds spent compiling."""
     start = time.perf_counter()
-    detector = Detector(preset=preset).fit(series.values[: series.train_rows])
+    detector = Detector(method, preset).fit(series.values[: series.train_rows])
     detector.decision_function(series.values, as_published=True)
     return time.perf_counter() - start - detector.seconds_.compiling, detector.seconds_.compiling
 
@@ -75,7 +75,7 @@ def main() -> None:
         series = source.load()
         row = {"authors": time_peer(source, arguments.peer, arguments.peer_python)}
         for preset in ("default", "paper"):
-            row[preset], row[f"{preset}, compiling"] = time_detector(series, preset)
+            row[preset], row[f"{preset}, compiling"] = time_detector(series, "vace", preset)
         row["command, first run"], row["command, second run"] = time_command(source.path)
         columns[source.name[:12]] = row
         print(f"Finished {source.name}", file=sys.stderr)

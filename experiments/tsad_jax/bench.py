@@ -12,16 +12,18 @@ from typing import Any
 
 import pandas as pd
 
-from tsad_common import metrics
+from tsad_common import metrics, root_causes
 from tsad_common.config import refuse_unknown
 from tsad_common.files import replacing
 from tsad_common.training import Progress
-from tsad_jax.datasets import Series, TsbAdFile
+from tsad_jax.datasets import Series, Source
 from tsad_jax.detector import Detector
 from tsad_jax.registry import make_config
 from tsad_jax.results import write_csv
 
 PROTOCOLS = ["all-rows", "test-only"]
+_BASELINES = ("z-score HitRate@100", "random HitRate@100")
+ROOT_CAUSE_COLUMNS = [*root_causes.NAMES, *_BASELINES]
 _SECONDS = ("compile_seconds", "fit_seconds", "score_seconds")
 _COLUMNS = [
     *("file", "method", "preset", "seed", "status", *metrics.NAMES, *_SECONDS),
@@ -30,7 +32,7 @@ _COLUMNS = [
 
 
 def run_bench(
-    sources: Sequence[TsbAdFile],
+    sources: Sequence[Source],
     methods: Sequence[str],
     out: Path,
     *,
@@ -66,7 +68,8 @@ def run_bench(
             rows.append(row)
             if progress is not None:
                 progress(len(rows), len(sources) * len(configs) * seeds)
-    results = pd.DataFrame(rows, columns=_COLUMNS)
+    ranked = any(_BASELINES[0] in row for row in rows)
+    results = pd.DataFrame(rows, columns=_COLUMNS + (ROOT_CAUSE_COLUMNS if ranked else []))
     if (results["status"] != "failed").any() or not (out / "results.csv").exists():
         with replacing(out / "results.csv") as scratch:
             write_csv(results, scratch)
@@ -84,15 +87,32 @@ def _finished(record: Path) -> dict[str, Any] | None:
 def _attempt(detector: Detector, load: Callable[[], Series], protocol: str) -> dict[str, Any]:
     try:
         series = load()
+        protocol = protocol if series.labels_cover_training else "test-only"
         first = series.train_rows if protocol == "test-only" else 0
         values, labels = series.values[first:], series.labels[first:]
         detector.fit(series.values[: series.train_rows])
         scores = detector.decision_function(values, as_published=True)
         window = metrics.vus_window(values)
-        found = metrics.evaluate(scores, labels, window)
+        row: dict[str, Any] = dict(
+            zip(_SECONDS, dataclasses.astuple(detector.seconds_), strict=True)
+        )
+        found = metrics.evaluate(scores, labels, window) | _root_causes(detector, series)
     except Exception as error:  # one bad job must not end a run of hours
         return {"status": "failed", "reason": str(error) or type(error).__name__}
-    row = dict(zip(_SECONDS, dataclasses.astuple(detector.seconds_), strict=True))
+    row["protocol"] = protocol
     if labels.min() == labels.max():
         return row | {"status": "undefined", "reason": "The labels hold only one class."}
     return row | found | {"status": "ok", "vus_window": window}
+
+
+def _root_causes(detector: Detector, series: Series) -> dict[str, float]:
+    """The root-cause measures of `explain`, beside those of the two baselines."""
+    if not series.causes:
+        return {}
+    train, test = series.values[: series.train_rows], series.values[series.train_rows :]
+    baselines = (
+        root_causes.evaluate(root_causes.zscore_blame(train, test), series.causes)["HitRate@100"],
+        root_causes.random_hit_rate(series.causes, test.shape[1]),
+    )
+    found = root_causes.evaluate(detector.explain(test), series.causes)
+    return found | dict(zip(_BASELINES, baselines, strict=True))

@@ -22,7 +22,7 @@ app = typer.Typer(
 
 Data = Annotated[Path, Argument(help="A CSV file, plain or compressed.")]
 Out = Annotated[Path, Option(help="The folder for the results.")]
-Method = Annotated[str, Option(help="The method: vace.")]
+Method = Annotated[str, Option(help="The method: vace or oraclead.")]
 Preset = Annotated[str, Option(help="default, or paper for the method as published.")]
 Seed = Annotated[int, Option(help="The same seed and data give the same result.")]
 Settings = Annotated[
@@ -103,7 +103,7 @@ def evaluate(
 
 @app.command()
 def bench(
-    data_dir: Annotated[Path, Argument(help="A folder of TSB-AD files.")],
+    data_dir: Annotated[Path, Argument(help="A folder of TSB-AD files, or in the layout of SMD.")],
     out: Out,
     method: Annotated[str, Option(help="Methods, separated by commas.")] = "vace",
     preset: Preset = "default",

@@ -12,7 +12,7 @@ import platformdirs
 from tsad_common import metrics
 from tsad_common.errors import InputError
 from tsad_jax import synthetic
-from tsad_jax.bench import run_bench
+from tsad_jax.bench import ROOT_CAUSE_COLUMNS, run_bench
 from tsad_jax.columns import Table, as_labels, as_numbers, as_table, label_column
 from tsad_jax.datasets import find_sources, train_rows_in_name
 from tsad_jax.detector import Detector, channel_names
@@ -138,11 +138,10 @@ def bench(
     if not sound.any():
         raise InputError("No job gave a result, for the reasons above.")
     groups = results[sound].groupby("method")
-    means = groups[list(metrics.NAMES)].mean().assign(jobs=groups.size())
+    measures = [name for name in (*metrics.NAMES, *ROOT_CAUSE_COLUMNS) if name in results]
+    means = groups[measures].mean().assign(jobs=groups.size())
     print(means.reset_index().to_string(index=False, float_format="%.3f"))
-    print(
-        f"Means of {sound.sum()} of {len(results)} jobs ({protocol}). Wrote {out / 'results.csv'}."
-    )
+    print(f"Means of {sound.sum()} of {len(results)} jobs. Wrote {out / 'results.csv'}.")
 
 
 def _read(path: Path, encoding: str, wanted: list[str] | None = None) -> Table:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsad_common.chunks import Context
+from tsad_common.config import MethodConfig
 
 _CELLS_TO_A_BLOCK = 1 << 19
 _ROWS_TO_A_BLOCK = 1 << 15
@@ -48,7 +49,7 @@ class Program:
         lowered = traced.lower(first, series, jax.ShapeDtypeStruct(shape[:1], np.int32))
         self.rows, self.result_shapes = shape[0], lowered.out_info
         pool = ThreadPoolExecutor(1)
-        self.ready = pool.submit(lowered.compile, _compiler_options()).result
+        self.ready = pool.submit(lowered.compile, _compiler_options(static["config"])).result
         pool.shutdown(wait=False)
 
     def __call__(self, first: Any, series: NDArray[np.float32], segments: NDArray[np.int32]) -> Any:
@@ -85,9 +86,9 @@ def block_rows(context: Context, channels: int) -> int:
     return round_up(max(min(_CELLS_TO_A_BLOCK // channels, _ROWS_TO_A_BLOCK), 4 * sum(context)))
 
 
-def _compiler_options() -> dict[str, Any]:
-    """On CPU these halve the compile time, which dominates small jobs, and run as fast."""
-    if jax.default_backend() != "cpu":
+def _compiler_options(config: MethodConfig) -> dict[str, Any]:
+    """On CPU these halve the compile time, but can slow recurrent networks as much."""
+    if jax.default_backend() != "cpu" or not config.compile_bound:
         return {}
     options: dict[str, Any] = {"xla_backend_optimization_level": 1}
     if jax.__version_info__ < (0, 11):  # the option is gone from later versions

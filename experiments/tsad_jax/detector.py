@@ -187,6 +187,24 @@ class Detector:
             }
         )
 
+    def deviation_matrix(self, data: Any, start: int, stop: int | None = None) -> pd.DataFrame:
+        """OracleAD's mean |D - SLS| over the rows from `start` up to `stop`, or at `start` alone.
+
+        Rows count from 0. `tsad_jax.plots.deviation_heatmap` draws the result.
+        """
+        function = getattr(method_module(self.method), "deviation_matrix", None)
+        if function is None:
+            raise InputError(f"The method {self.method} has no deviation matrix; oraclead has.")
+        values, stop = self._table(data).values, start + 1 if stop is None else stop
+        if not 0 <= start < stop <= len(values):
+            raise InputError(f"Rows {start} up to {stop} are not among the {len(values)} given.")
+        low = max(start - self.config_.context.before, 0)
+        rows = centred(values[low:stop], self.centre_)
+        rows = np.pad(rows, ((0, compiled.round_up(len(rows)) - len(rows)), (0, 0)))
+        matrix = function(self.state_, rows, self.config_, start - low, stop - low)
+        names = channel_names(self.channels_, len(self.centre_))
+        return pd.DataFrame(np.asarray(matrix), index=names, columns=names)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to the folder `path`. A failure leaves any model there as it was."""
         self._require_fit()

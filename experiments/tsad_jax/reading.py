@@ -39,7 +39,7 @@ def read_table(
 
 def read_frame(path: Path, encoding: str = DEFAULT_ENCODING) -> pd.DataFrame:
     """Every column of a file. Without a header, the columns are numbered from 0."""
-    lines = _read_lines(path, encoding)
+    lines = read_lines(path, encoding)
     with _naming(path):
         layout = find_layout(lines[:_SAMPLE_LINES])
         content = "".join(lines[layout.skip :]).rstrip("\r\n").encode()
@@ -57,7 +57,8 @@ def _naming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from error
 
 
-def _read_lines(path: Path, encoding: str) -> list[str]:
+def read_lines(path: Path, encoding: str = DEFAULT_ENCODING) -> list[str]:
+    """The lines of a text file, plain or compressed."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tsad_common.config import MethodConfig, refuse_unknown
 
-METHODS = {"vace": "vace_jax"}
+METHODS = {"vace": "vace_jax", "oraclead": "oraclead_jax"}
 """Each is a module with `Config`, `fit`, `score` and `explain`."""
 
 PRESETS = ["default", "paper"]

@@ -14,6 +14,8 @@ from plotly.subplots import make_subplots
 from tsad_common.events import find_events
 from tsad_jax.columns import Table
 from tsad_jax.detector import Detector, channel_names
+from tsad_jax.plots import deviation_heatmap
+from tsad_jax.registry import method_module
 
 _BUCKETS = 3000
 _CHANNELS_SHOWN = 6
@@ -51,10 +53,16 @@ def render(
     figure.update_annotations(font_size=13, x=0, xanchor="left")
     figure.update_xaxes(title_text="row", row=len(titles), col=1)
 
+    heatmap = None
+    if len(spans) and hasattr(method_module(detector.method), "deviation_matrix"):
+        matrix = detector.deviation_matrix(table, *spans[0].tolist())
+        heatmap = deviation_heatmap(matrix).to_html(full_html=False, include_plotlyjs=False)
+
     environment = jinja2.Environment(loader=jinja2.PackageLoader("tsad_jax"), autoescape=True)
     return environment.get_template("report.html").render(
         title=title,
         detector=detector,
+        heatmap=heatmap,
         rows=len(table),
         count=len(events),
         events=worst.sort_index().to_dict("records"),

@@ -47,3 +47,21 @@ def test_resuming_repeats_only_what_changed(tsad, fits):
     pd.read_csv(path)[:-1].to_csv(path, index=False)
     tsad(*one)
     assert len(fits) == 5
+
+
+def test_the_smd_layout_gives_root_cause_measures(tsad):
+    frame = synthetic.demo_plant()
+    parts = {"train": frame.iloc[:2000, 1:6], "test": frame.iloc[2000:, 1:6]}
+    for name, part in (parts | {"test_label": frame["label"][2000:]}).items():
+        Path("data", name).mkdir(parents=True)
+        part.to_csv(f"data/{name}/pump.txt.xz", index=False, header=False)
+    Path("data/interpretation_label").mkdir()
+    causes = Path("data/interpretation_label/pump.txt")
+    causes.write_text("498-619:1\r\n1300-1450:5\r\n\r\n")
+    assert "z-score HitRate@100" in tsad(*BENCH).out
+    (row,) = pd.read_csv("out/results.csv").to_dict("records")
+    assert (row["file"], row["protocol"], row["HitRate@100"]) == ("pump.txt", "test-only", 1)
+    assert row["random HitRate@100"] == 0.2
+
+    causes.write_text("498-619:6\n")
+    assert "outside the data" in tsad(*BENCH).err

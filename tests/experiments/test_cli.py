@@ -91,7 +91,7 @@ def test_names_stay_text(tsad, plant):
         ("score out/model narrow.csv --out out", "5 channels, but the data has 3"),
         ("score out plant.csv --out out", "not a model"),
         ("evaluate out/scores.csv --labels narrow.csv", "no label column"),
-        ("bench . --out out", "holds no"),
+        ("bench . --out out", "holds neither"),
     ],
 )
 def test_a_mistake_gets_one_message_and_damages_nothing(tsad, plant, arguments, message):
@@ -126,3 +126,10 @@ def test_a_real_file(tsad, shared_data):
     assert tsad("detect", path, "--out", "out", "--no-report").status == 0
     printed = tsad("evaluate", "out/scores.csv", "--labels", path).out.split()
     assert float(printed[printed.index("VUS-PR") + 1]) > 0.7
+
+
+def test_oraclead_names_channels_and_draws_its_matrix(tsad, plant):
+    assert tsad(*DETECT, "--method", "oraclead").status == 0
+    blamed = {names.split(";")[0] for names in pd.read_csv("out/events.csv")["channels"]}
+    assert blamed >= {"flow", "pressure"}
+    assert "Relations during" in Path("out/report.html").read_text(encoding="utf-8")

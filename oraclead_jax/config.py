@@ -1,0 +1,95 @@
+"""OracleAD's settings. docs/oraclead.md explains each, and what the presets measure."""
+
+import dataclasses
+from typing import Any, Literal, Self
+
+from tsad_common.chunks import Context
+from tsad_common.config import MAX_WINDOW, MethodConfig
+from tsad_common.errors import InputError
+
+Distance = Literal["l2", "l1", "cosine"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(MethodConfig):
+    """Settings of OracleAD. All lengths are in rows."""
+
+    # Network
+    window: int = 10
+    hidden: int = 16
+    layers: int = 1
+    heads: int = 2
+    shared: bool = True  # one encoder and one decoder for all channels
+    residual: bool = True  # add each channel's own embedding to what attention gives it
+    distance: Distance = "l2"
+
+    # Training
+    epochs: int = 8
+    epoch_steps: int = 40  # 0: one pass over all windows
+    batch: int = 32
+    learning_rate: float = 1e-2
+    final_rate: float = 0.1  # the share of the learning rate that is left at the end
+    weight_decay: float = 0.01
+    reconstruction_weight: float = 0.1
+    deviation_weight: float = 3.0
+    holdout: float = 0.2
+
+    # Scoring
+    score: Literal["product", "prediction", "deviation"] = "product"
+    calibrated: bool = True  # measure each channel's error against its held-out errors
+    relation_weight: float = 0.1
+    smoothing: int = 2
+    blame: Literal["error", "deviation"] = "error"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("window", 2, MAX_WINDOW)
+        self.require("smoothing hidden layers heads", 1, MAX_WINDOW)
+        self.require("epochs batch", 1)
+        self.require("epoch_steps learning_rate final_rate weight_decay", 0)
+        self.require("reconstruction_weight deviation_weight relation_weight", 0)
+        self.require("holdout", 0.05, 0.5)
+        if self.hidden % self.heads:
+            raise InputError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads}).")
+
+    @classmethod
+    def paper(cls, **settings: Any) -> Self:
+        """The model as published, with any `settings` changed."""
+        published = cls(
+            hidden=64,
+            layers=2,
+            heads=4,
+            shared=False,
+            residual=False,
+            epochs=20,
+            epoch_steps=0,
+            batch=1024,
+            learning_rate=5e-4,
+            final_rate=1.0,
+            holdout=0.1,
+            calibrated=False,
+            relation_weight=0.0,
+            smoothing=1,
+            blame="deviation",
+        )
+        return published.replace(**settings)
+
+    @property
+    def context(self) -> Context:
+        return Context(self.window + self.smoothing - 2, 0)
+
+    @property
+    def min_rows(self) -> int:
+        return self.window
+
+    @property
+    def min_train_rows(self) -> int:
+        return 10 * self.window
+
+    def block(self, channels: int) -> int:
+        """Windows to pass through the network together, so that memory stays bounded."""
+        # Shared weights hold the gates of all channels at once, and those should fit the cache.
+        gates = self.hidden * (self.window * self.layers if self.shared else 1)
+        per_window = channels * (gates + self.heads * channels // 4)
+        fitting = (1 << (20 if self.shared else 24)) // per_window
+        return min(1 << (max(fitting, 4).bit_length() - 1), 1024)

@@ -1,0 +1,188 @@
+"""Training the network and its stable latent structure (SLS), then calibrating on held-out rows."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from oraclead_jax.config import Config
+from oraclead_jax.losses import pairwise_distances, window_loss
+from oraclead_jax.network import Decoder, Encoder, forward
+from oraclead_jax.scoring import Parts, fuse, row_parts
+from tsad_common.chunks import map_rows
+from tsad_common.contract import FitInfo, Hyper, State, checked_series, fit_status, resolve_hyper
+from tsad_common.folds import held_out_rows
+from tsad_common.gaussian import RELATION_RIDGE, fit_gaussian
+from tsad_common.sampling import batches_per_epoch, epoch_batch, pick
+from tsad_common.scaling import fit_scaling, standardise
+from tsad_common.thresholds import default_threshold
+from tsad_common.training import (
+    Progress,
+    TrainState,
+    apply_adamw,
+    cosine_rate,
+    run_steps,
+    start_training,
+)
+from tsad_common.windows import Runs, gather, pad_axis, trailing_mean, window_mean
+
+_HYPER = ("learning_rate", "weight_decay", "reconstruction_weight", "deviation_weight")
+# In squared standard deviations: no channel is trusted to be predicted more closely than this.
+_ERROR_FLOOR = 0.01
+# Distances this far below the embeddings' own size are float32 rounding.
+_COLLAPSED = 1e-6
+
+
+class Batch(NamedTuple):
+    """What one training step sees."""
+
+    windows: Array  # [B, L, C], standardised
+    real: Array  # [B], false for the filling of a short batch
+    ends_epoch: Array  # whether the SLS is rebuilt after this step
+
+
+def init(key: Array, channels: int, config: Config) -> TrainState:
+    """An untrained network and its optimiser. Its `statistics` hold the SLS and the next one."""
+    encoder_key, decoder_key = jax.random.split(key)
+    past, c = jnp.zeros((1, config.window - 1, channels)), jnp.zeros((1, channels, config.hidden))
+    params = {
+        "encoder": Encoder(config).init(encoder_key, past)["params"],
+        "decoder": Decoder(config).init(decoder_key, c)["params"],
+    }
+    matrix, zero = jnp.zeros((channels, channels), jnp.float32), jnp.zeros((), jnp.float32)
+    return start_training(params, {"sls": matrix, "sum": matrix, "windows": zero, "epochs": zero})
+
+
+def train_step(
+    state: TrainState, batch: Batch, config: Config, hyper: Hyper | None = None
+) -> tuple[TrainState, Array]:
+    """One AdamW step; returns the new state and the batch's mean loss.
+
+    The deviation term starts once an epoch has ended, since there is no SLS before.
+    """
+    rates, old = resolve_hyper(config, hyper, _HYPER), state.statistics
+    weights = rates["reconstruction_weight"], rates["deviation_weight"] * (old["epochs"] > 0)
+    count = jnp.maximum(batch.real.sum(), 1)
+
+    def loss(params: Any, windows: Array, real: Array) -> tuple[Array, Array]:
+        errors, c = forward(params, windows, config)
+        d = jax.vmap(lambda one: pairwise_distances(one, config.distance))(c)
+        losses = jax.vmap(lambda e, one: window_loss(e, one, old["sls"], *weights))(errors, d)
+        return jnp.sum(losses * real) / count, jnp.sum(d * real[:, None, None], axis=0)
+
+    # Gradients are summed over blocks, which bounds memory and skips a short batch's filling.
+    size = min(config.block(batch.windows.shape[2]), len(batch.real))
+    windows, real = (pad_axis(x, 0, -len(x) % size) for x in (batch.windows, batch.real))
+    used = jnp.max(jnp.where(real, jnp.arange(len(real)), 0)) // size + 1
+
+    def add(i: Array, total: Any) -> Any:
+        block = (lax.dynamic_slice_in_dim(x, i * size, size) for x in (windows, real))
+        found = jax.value_and_grad(loss, has_aux=True)(state.params, *block)
+        return jax.tree.map(jnp.add, total, found)
+
+    zeros = jax.tree.map(jnp.zeros_like, ((old["windows"], old["sum"]), state.params))
+    (value, distances), gradients = lax.fori_loop(0, used, add, zeros)
+
+    total, seen, ends = old["sum"] + distances, old["windows"] + count, batch.ends_epoch
+    statistics = {
+        "sls": jnp.where(ends, total / seen, old["sls"]),
+        "sum": jnp.where(ends, 0, total),
+        "windows": jnp.where(ends, 0, seen),
+        "epochs": old["epochs"] + ends,
+    }
+    done = old["epochs"] / max(config.epochs - 1, 1)
+    rate = cosine_rate(rates["learning_rate"], done, config.final_rate)
+    return apply_adamw(state, gradients, statistics, rate, rates["weight_decay"]), value
+
+
+@functools.partial(jax.jit, static_argnames=("config", "progress"))
+def fit(
+    key: Array,
+    train: ArrayLike,
+    config: Config,
+    *,
+    segments: ArrayLike | None = None,
+    hyper: Hyper | None = None,
+    progress: Progress | None = None,
+) -> tuple[State, FitInfo]:
+    """Learn what normal data looks like. Safe under `jit`, and under `vmap` over keys or `hyper`.
+
+    Args:
+        key: A random key.
+        train: Normal rows, [T, C]. The share `config.holdout` is kept back for calibration.
+        config: The settings.
+        segments: A run id per row, [T], with -1 for padding. No window crosses a change of id.
+        hyper: Traced values for `learning_rate`, `weight_decay`, `reconstruction_weight` and
+            `deviation_weight`.
+        progress: Called after each training step.
+
+    Returns:
+        The state, and a `FitInfo` whose `diagnostics` hold `mean_sls`, which is near zero if the
+        embeddings have collapsed. Check `info.ok`: traced code cannot raise.
+    """
+    values, runs = checked_series(train, segments, config.min_train_rows, "Training")
+    init_key, batch_key = jax.random.split(key)
+    scaling = fit_scaling(values, runs.fits(1))
+    rows = standardise(values, scaling)
+    held = held_out_rows(runs.fits(1), config.holdout)
+    touches_held = window_mean(pad_axis(held * 1.0, 0, config.window - 1), config.window) > 0
+    allowed = runs.fits(config.window) & ~touches_held
+    per_epoch = config.epoch_steps or batches_per_epoch(allowed, config.batch)
+
+    def batch_at(step: Array) -> Batch:
+        if config.epoch_steps:
+            draws = jax.random.uniform(jax.random.fold_in(batch_key, step), (config.batch,))
+            starts, real = pick(draws, allowed), jnp.ones(config.batch, bool)
+        else:
+            starts, real = epoch_batch(batch_key, allowed, step, config.batch)
+        return Batch(gather(rows, starts, config.window), real, (step + 1) % per_epoch == 0)
+
+    trained, losses, diverged_at = run_steps(
+        lambda state: train_step(state, batch_at(state.step), config, hyper),
+        init(init_key, values.shape[1], config),
+        config.epochs * (config.epoch_steps or -(-len(values) // config.batch)),
+        jnp.asarray(config.epochs * per_epoch),
+        progress,
+    )
+    mean, chol = fit_gaussian(rows, runs.fits(1) & ~held, ridge=RELATION_RIDGE)
+    state = {
+        "scaling": scaling,
+        "params": trained.params,
+        "sls": trained.statistics["sls"],
+        "relation": {"mean": mean, "chol": chol},
+    }
+    state, held_out, has_score = _calibrate(state, values, runs, held, config)
+
+    mean_sls = state["sls"].mean()
+    tiny = _COLLAPSED**2 if config.distance == "cosine" else _COLLAPSED
+    collapsed = (mean_sls < tiny) & (values.shape[1] > 1)
+    status = fit_status(state, values, allowed.any() & has_score.any(), diverged_at, collapsed)
+    return state, FitInfo(status, diverged_at, losses, held_out, has_score, {"mean_sls": mean_sls})
+
+
+def _calibrate(
+    state: State, train: Array, runs: Runs, held: Array, config: Config
+) -> tuple[State, Array, Array]:
+    """Add the channel weights and the threshold; also return the held-out scores and their mask."""
+    has_score = held & (runs.before >= config.window - 1)
+    # Smoothing reaches back before a held-out block.
+    reach = config.smoothing
+    needed = window_mean(pad_axis(has_score * 1.0, 0, reach - 1), reach) > 0
+
+    def block(rows: Array) -> Parts:
+        return row_parts(state, train, runs, rows, config)
+
+    parts = map_rows(block, needed, config.block(train.shape[1]))
+    typical = {
+        name: parts[name].mean(0, where=has_score[:, None]) for name in ("error", "relation")
+    }
+    weights = {
+        "error": 1 / (typical["error"] + _ERROR_FLOOR),
+        "relation": 1 / (typical["relation"] + 0.5),
+    }
+    state = state | {"channel_weights": weights}
+    held_out = trailing_mean(fuse(state, parts, config), runs, config.smoothing) * has_score
+    return state | {"threshold": default_threshold(held_out, has_score)}, held_out, has_score

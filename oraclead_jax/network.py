@@ -1,0 +1,120 @@
+"""An LSTM encoder and decoder for each channel, joined by self-attention across channels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from oraclead_jax.config import Config
+from oraclead_jax.lstm import lstm
+from tsad_common.weights import Layout, uniform_params
+
+Params = dict[str, Array]
+
+
+class Encoder(nn.Module):
+    """From the past rows of each window, [B, L - 1, C], to one embedding per channel, [B, C, H].
+
+    Parameters `lstm{i}` and `pool` have a leading axis of C, or of 1 with `config.shared`. Shared
+    weights start each channel from its own learned hidden state, `identity`.
+    """
+
+    config: Config
+
+    @nn.compact
+    def __call__(self, past: Array) -> Array:
+        config, hidden, (batch, _, channels) = self.config, self.config.hidden, past.shape
+        own = _lstm_layout(config, channels, 1) | {
+            "pool": ((_copies(config, channels), hidden), hidden)
+        }
+        # A bias before a softmax over its own axis would do nothing, so pooling and keys have none.
+        joint: Layout = dict.fromkeys(("query", "key", "value", "out"), ((hidden, hidden), hidden))
+        joint |= dict.fromkeys(("query_bias", "out_bias"), ((1, 1, hidden), hidden))
+        if config.shared:
+            joint["identity"] = ((channels, hidden, 1), hidden)
+        params = uniform_params(self, own | joint)
+
+        def encode(weights: Params, x: Array, start: Array) -> Array:
+            states = lstm(_kernels(weights, config), x, start)
+            attention = jax.nn.softmax(
+                (states * weights["pool"][None, :, None]).sum(axis=1), axis=0
+            )
+            # Written as a reduction over time, this took a third of the scoring time on CPU.
+            return functools.reduce(
+                jnp.add, [a[None] * h for a, h in zip(attention, states, strict=True)]
+            )
+
+        start = jnp.broadcast_to(params.get("identity", 0.0), (channels, hidden, batch))
+        stacked = {name: params[name] for name in own}
+        c = _per_channel(encode, stacked, past.T[:, :, None], start).transpose(2, 0, 1)
+        mixed = _self_attention(params, c, config.heads)
+        return c + mixed if config.residual else mixed
+
+
+class Decoder(nn.Module):
+    """From embeddings [B, C, H] to windows [B, L, C]: the past rebuilt, then the row predicted."""
+
+    config: Config
+
+    @nn.compact
+    def __call__(self, c: Array) -> Array:
+        config, channels = self.config, c.shape[1]
+        head = {"head": ((_copies(config, channels), config.hidden + 1), config.hidden)}
+        params = uniform_params(self, _lstm_layout(config, channels, 0) | head)
+
+        def decode(weights: Params, start: Array) -> Array:
+            nothing = jnp.zeros((config.window, 0, start.shape[1]), start.dtype)
+            states = lstm(_kernels(weights, config), nothing, start)
+            return (states * weights["head"][None, :-1, None]).sum(axis=1) + weights["head"][-1]
+
+        return _per_channel(decode, params, c.transpose(1, 2, 0)).T
+
+
+def forward(params: Any, windows: Array, config: Config) -> tuple[Array, Array]:
+    """The errors on `windows` [B, L, C], of the same shape, and the embeddings [B, C, H]."""
+    c = jnp.asarray(Encoder(config).apply({"params": params["encoder"]}, windows[:, :-1]))
+    return jnp.asarray(Decoder(config).apply({"params": params["decoder"]}, c)) - windows, c
+
+
+def _copies(config: Config, channels: int) -> int:
+    return 1 if config.shared else channels
+
+
+def _lstm_layout(config: Config, channels: int, inputs: int) -> Layout:
+    hidden, copies = config.hidden, _copies(config, channels)
+    widths = [inputs] + [hidden] * (config.layers - 1)
+    return {
+        f"lstm{i}": ((copies, 4 * hidden, n + hidden + 1), hidden) for i, n in enumerate(widths)
+    }
+
+
+def _kernels(weights: Params, config: Config) -> list[Array]:
+    return [weights[f"lstm{i}"] for i in range(config.layers)]
+
+
+def _per_channel(function: Callable[..., Array], weights: Params, *arrays: Array) -> Array:
+    """`function(weights, *arrays)` for each channel of `arrays` [C, ..., B], as [C, ..., B]."""
+    if len(weights["lstm0"]) > 1:
+        # One channel at a time keeps its gates in cache. Recomputing them for the backward pass
+        # is faster than storing those of every channel.
+        return lax.map(jax.checkpoint(lambda entry: function(*entry)), (weights, *arrays))
+    merged = (jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], len(x) * x.shape[-1]) for x in arrays)
+    result = function({name: value[0] for name, value in weights.items()}, *merged)
+    return jnp.moveaxis(result.reshape(*result.shape[:-1], len(arrays[0]), -1), -2, 0)
+
+
+def _self_attention(params: Params, c: Array, heads: int) -> Array:
+    query, key, value = (
+        x.reshape(*c.shape[:2], heads, -1)
+        for x in (
+            c @ params["query"] + params["query_bias"],
+            c @ params["key"],
+            c @ params["value"],
+        )
+    )
+    mixed = jax.nn.dot_product_attention(query, key, value)
+    return mixed.reshape(c.shape) @ params["out"] + params["out_bias"]

@@ -1,0 +1,149 @@
+"""Scoring a series with a fitted state. No score depends on a later row."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from oraclead_jax.config import Config
+from oraclead_jax.losses import pairwise_distances
+from oraclead_jax.network import forward
+from tsad_common.chunks import map_rows
+from tsad_common.contract import State, checked_series, require_channels
+from tsad_common.gaussian import conditional_scores
+from tsad_common.neighbours import safe_sqrt
+from tsad_common.scaling import standardise
+from tsad_common.windows import Runs, past_windows, trailing_mean
+
+Parts = dict[str, Array]
+
+
+def deviation_score(d: Array, sls: Array) -> Array:
+    """||D - SLS||_F: how far one window's distances `d` [C, C] are from the usual ones."""
+    chex.assert_equal_shape([d, sls])
+    return safe_sqrt(jnp.sum((d - sls) ** 2))
+
+
+def root_cause_scores(d: Array, sls: Array) -> Array:
+    """Each channel's row sum of |D - SLS|, [C]; the largest are the paper's root causes."""
+    chex.assert_equal_shape([d, sls])
+    return jnp.abs(d - sls).sum(axis=1)
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def score(
+    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
+) -> Array:
+    """One score per row, from the window that ends at it; higher is more anomalous.
+
+    Args:
+        state: From `fit`.
+        series: [T, C]. A run's first row stands in for the rows before it.
+        config: The one given to `fit`. Its scoring settings may differ only in `blame`.
+        segments: A run id per row, [T], with -1 for padding, which scores 0.
+    """
+    values, runs = _checked(state, series, segments, config)
+
+    def block(rows: Array) -> Array:
+        return fuse(state, row_parts(state, values, runs, rows, config), config)
+
+    scores = map_rows(block, runs.fits(1), config.block(values.shape[1]))
+    return trailing_mean(scores, runs, config.smoothing)
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def explain(
+    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
+) -> Array:
+    """The evidence against each channel at each row, [T, C]; the arguments are those of `score`.
+
+    With `blame="deviation"` these are the paper's `root_cause_scores`. With "error" they are each
+    channel's squared errors, in units of its held-out errors.
+    """
+    values, runs = _checked(state, series, segments, config)
+
+    def block(rows: Array) -> Array:
+        parts = row_parts(state, values, runs, rows, config)
+        return (
+            parts["root_cause"] if config.blame == "deviation" else _evidence(state, parts, config)
+        )
+
+    return map_rows(block, runs.fits(1), config.block(values.shape[1]))
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def deviation_matrix(
+    state: State,
+    series: ArrayLike,
+    config: Config,
+    start: ArrayLike,
+    stop: ArrayLike | None = None,
+    *,
+    segments: ArrayLike | None = None,
+) -> Array:
+    """Mean |D - SLS| over the rows from `start` up to `stop`, or at `start` alone, [C, C]."""
+    values, runs = _checked(state, series, segments, config)
+    size, channels = config.block(values.shape[1]), values.shape[1]
+    first = jnp.asarray(start, jnp.int32)
+    end = jnp.minimum(first + 1 if stop is None else stop, len(values))
+
+    def add(i: Array, total: Array) -> Array:
+        rows = first + i * size + jnp.arange(size)
+        d = _structure(state, values, runs, rows, config)[2]
+        return total + jnp.abs(d - state["sls"][None]).sum(0, where=(rows < end)[:, None, None])
+
+    total = jax.lax.fori_loop(0, -(-(end - first) // size), add, jnp.zeros((channels, channels)))
+    return total / jnp.maximum(end - first, 1)
+
+
+def row_parts(state: State, series: Array, runs: Runs, rows: Array, config: Config) -> Parts:
+    """What the windows ending at `rows` [B] show: per channel, [B, C], but `deviation`, [B]."""
+    windows, errors, d = _structure(state, series, runs, rows, config)
+    relation = state["relation"]
+    return {
+        "error": errors[:, -1] ** 2,
+        "relation": jax.vmap(conditional_scores, (0, None, None))(
+            windows[:, -1], relation["mean"], relation["chol"]
+        ),
+        "deviation": jax.vmap(deviation_score, (0, None))(d, state["sls"]),
+        "root_cause": jax.vmap(root_cause_scores, (0, None))(d, state["sls"]),
+    }
+
+
+def fuse(state: State, parts: Parts, config: Config) -> Array:
+    """The score of each row of `row_parts`, before smoothing, [B]."""
+    if config.calibrated:
+        prediction = jnp.sqrt(_evidence(state, parts, config)).mean(axis=1)
+    else:
+        prediction = jnp.sqrt(parts["error"]).mean(axis=1)
+    # One channel has no relations to break.
+    if config.score == "prediction" or parts["error"].shape[1] == 1:
+        return prediction
+    return parts["deviation"] * (prediction if config.score == "product" else 1)
+
+
+def _evidence(state: State, parts: Parts, config: Config) -> Array:
+    weights = state["channel_weights"]
+    relation = config.relation_weight * parts["relation"] * weights["relation"][None]
+    return parts["error"] * weights["error"][None] + relation
+
+
+def _structure(
+    state: State, series: Array, runs: Runs, rows: Array, config: Config
+) -> tuple[Array, Array, Array]:
+    """The standardised windows that end at `rows`, their errors and their distance matrices."""
+    raw = past_windows(series, runs, rows, config.window)
+    windows = jax.vmap(standardise, (0, None))(raw, state["scaling"])
+    errors, c = forward(state["params"], windows, config)
+    return windows, errors, jax.vmap(lambda one: pairwise_distances(one, config.distance))(c)
+
+
+def _checked(
+    state: State, series: ArrayLike, segments: ArrayLike | None, config: Config
+) -> tuple[Array, Runs]:
+    values, runs = checked_series(series, segments, config.min_rows, "Scoring")
+    require_channels(values.shape[1], len(state["sls"]))
+    return values, runs

@@ -3,7 +3,6 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -66,7 +65,7 @@ def explain(
     def blame(chunk: Array, runs: Runs) -> Array:
         parts = _channel_parts(state, chunk, config)["channels"]
         short = channel_evidence(parts, state["channel_weights"])[:, 1]
-        return rows_from_windows(jnp.sqrt(short), runs, patch)
+        return rows_from_windows(short, runs, patch)
 
     return map_chunks(blame, values, runs, Context(patch - 1, patch - 1), chunk_rows(config))
 

@@ -9,8 +9,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from oraclead_jax.config import Config
-from oraclead_jax.losses import pairwise_distances, window_loss
-from oraclead_jax.network import Decoder, Encoder, forward
+from oraclead_jax.losses import pairwise_distances, sls_deviation_loss
+from oraclead_jax.network import Decoder, Encoder
 from oraclead_jax.scoring import Parts, fuse, row_parts
 from tsad_common.chunks import map_rows
 from tsad_common.contract import FitInfo, Hyper, State, checked_series, fit_status, resolve_hyper
@@ -64,14 +64,19 @@ def train_step(
     The deviation term starts once an epoch has ended, since there is no SLS before.
     """
     rates, old = resolve_hyper(config, hyper, _HYPER), state.statistics
-    weights = rates["reconstruction_weight"], rates["deviation_weight"] * (old["epochs"] > 0)
+    # A window's last row is predicted, and the others are reconstructed.
+    row_weights = jnp.full(config.window, rates["reconstruction_weight"]).at[-1].set(1)
+    deviation_weight = rates["deviation_weight"] * (old["epochs"] > 0)
     count = jnp.maximum(batch.real.sum(), 1)
 
     def loss(params: Any, windows: Array, real: Array) -> tuple[Array, Array]:
-        errors, c = forward(params, windows, config)
+        c = jnp.asarray(Encoder(config).apply({"params": params["encoder"]}, windows[:, :-1]))
+        against = windows, real[:, None] * row_weights[None]
+        squares = Decoder(config).apply({"params": params["decoder"]}, c, against)
         d = jax.vmap(lambda one: pairwise_distances(one, config.distance))(c)
-        losses = jax.vmap(lambda e, one: window_loss(e, one, old["sls"], *weights))(errors, d)
-        return jnp.sum(losses * real) / count, jnp.sum(d * real[:, None, None], axis=0)
+        deviation = jnp.sum(jax.vmap(sls_deviation_loss, (0, None))(d, old["sls"]) * real)
+        total = deviation_weight * deviation + jnp.asarray(squares)
+        return total / count, jnp.sum(d * real[:, None, None], axis=0)
 
     # Gradients are summed over blocks, which bounds memory and skips a short batch's filling.
     size = min(config.block(batch.windows.shape[2]), len(batch.real))

@@ -30,12 +30,3 @@ def sls_deviation_loss(d: Array, sls: Array) -> Array:
     """The mean over i and j of (D - SLS)^2, for one window's distances `d` [C, C]."""
     chex.assert_equal_shape([d, sls])
     return jnp.mean((d - sls) ** 2)
-
-
-def window_loss(
-    errors: Array, d: Array, sls: Array, reconstruction_weight: Array, deviation_weight: Array
-) -> Array:
-    """The three-part loss of one window, from its `errors` [L, C], whose last row is predicted."""
-    prediction, reconstruction = jnp.sum(errors[-1] ** 2), jnp.sum(errors[:-1] ** 2)
-    deviation = sls_deviation_loss(d, sls)
-    return prediction + reconstruction_weight * reconstruction + deviation_weight * deviation

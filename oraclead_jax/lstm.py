@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ def lstm(kernels: Sequence[Array], inputs: Array, start: Array) -> Array:
         start: The first hidden state of every layer, [H, B]. Cell states start at zero.
     """
     ones = jnp.ones((1, start.shape[1]), start.dtype)
+    layers = [(kernel, [gate.T for gate in jnp.split(kernel, 4)]) for kernel in kernels]
 
     # Keeping only the matrix products, and redoing the gates, saves most of the memory traffic.
     @functools.partial(
@@ -27,14 +29,30 @@ def lstm(kernels: Sequence[Array], inputs: Array, start: Array) -> Array:
     )
     def step(carry: Carry, x: Array) -> tuple[Carry, Array]:
         states = []
-        for kernel, (hidden, cell) in zip(kernels, carry, strict=True):
-            enter, forget, new, leave = jnp.split(kernel @ jnp.concatenate([x, hidden, ones]), 4)
+        for weights, (hidden, cell) in zip(layers, carry, strict=True):
+            enter, forget, new, leave = _gates(*weights, jnp.concatenate([x, hidden, ones]))
             cell = _sigmoid(forget) * cell + _sigmoid(enter) * jnp.tanh(new)
             x = _sigmoid(leave) * jnp.tanh(cell)
             states.append((x, cell))
         return states, x
 
     return lax.scan(step, [(start, jnp.zeros_like(start))] * len(kernels), inputs)[1]
+
+
+@jax.custom_vjp
+def _gates(kernel: Array, transposed: list[Array], x: Array) -> list[Array]:
+    """`kernel @ x` in four parts. The gradient goes to the kernel's four `transposed` parts."""
+    return jnp.split(kernel @ x, 4)
+
+
+def _gates_backward(saved: tuple[list[Array], Array], gradients: list[Array]) -> tuple[Any, ...]:
+    # Autodiff would join the gates' gradients and transpose on every step; both are slow on CPU.
+    transposed, x = saved
+    to_x = sum(part @ gradient for part, gradient in zip(transposed, gradients, strict=True))
+    return None, [x @ gradient.T for gradient in gradients], to_x
+
+
+_gates.defvjp(lambda kernel, parts, x: (jnp.split(kernel @ x, 4), (parts, x)), _gates_backward)
 
 
 def _sigmoid(x: Array) -> Array:

@@ -61,7 +61,8 @@ class Decoder(nn.Module):
     config: Config
 
     @nn.compact
-    def __call__(self, c: Array) -> Array:
+    def __call__(self, c: Array, against: tuple[Array, Array] | None = None) -> Array:
+        """`against` holds true windows and weights [B, L]: return the weighted squared error."""
         config, channels = self.config, c.shape[1]
         head = {"head": ((_copies(config, channels), config.hidden + 1), config.hidden)}
         params = uniform_params(self, _lstm_layout(config, channels, 0) | head)
@@ -71,7 +72,19 @@ class Decoder(nn.Module):
             states = lstm(_kernels(weights, config), nothing, start)
             return (states * weights["head"][None, :-1, None]).sum(axis=1) + weights["head"][-1]
 
-        return _per_channel(decode, params, c.transpose(1, 2, 0)).T
+        starts = c.transpose(1, 2, 0)
+        if against is None:
+            return _per_channel(decode, params, starts).T
+        windows, importance = against
+        if config.shared:
+            errors = _per_channel(decode, params, starts) - windows.T
+            return jnp.sum(errors**2 * importance.T[None])
+
+        @_differentiated_at_once
+        def error(entry: tuple[Params, Array, Array], importance: Array) -> Array:
+            return jnp.sum((decode(*entry[:2]) - entry[2]) ** 2 * importance)
+
+        return lax.map(lambda entry: error(entry, importance.T), (params, starts, windows.T)).sum()
 
 
 def forward(params: Any, windows: Array, config: Config) -> tuple[Array, Array]:
@@ -105,6 +118,16 @@ def _per_channel(function: Callable[..., Array], weights: Params, *arrays: Array
     merged = (jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], len(x) * x.shape[-1]) for x in arrays)
     result = function({name: value[0] for name, value in weights.items()}, *merged)
     return jnp.moveaxis(result.reshape(*result.shape[:-1], len(arrays[0]), -1), -2, 0)
+
+
+def _differentiated_at_once(function: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array]:
+    """A scalar `function` that takes its gradient at once: nothing is stored or recomputed."""
+    wrapped = jax.custom_vjp(function)
+    wrapped.defvjp(
+        jax.value_and_grad(function, (0, 1)),
+        lambda gradients, g: jax.tree.map(lambda x: g * x, gradients),
+    )
+    return wrapped
 
 
 def _self_attention(params: Params, c: Array, heads: int) -> Array:

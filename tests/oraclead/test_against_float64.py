@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
 from scipy.spatial.distance import cdist
 from scipy.special import expit, softmax
 
@@ -142,3 +143,23 @@ def test_gradients_are_finite_when_embeddings_coincide(c, distance):
         return oraclead_jax.sls_deviation_loss(d, sls + 1) + oraclead_jax.deviation_score(d, sls)
 
     assert np.isfinite(jax.grad(total)(c)).all()
+
+
+@pytest.mark.parametrize("config", [PAPER, Config(window=5)], ids=["paper", "default"])
+def test_the_hand_written_gradient_matches_finite_differences(windows, config):
+    def loss(params):
+        errors = np.array([network(params, w, config)[0] for w in windows])
+        return ((errors[:, -1] ** 2).sum() + 0.1 * (errors[:, :-1] ** 2).sum()) / len(windows)
+
+    state = lively(config)
+    stepped, _ = train_step(state, Batch(windows, np.ones(6, bool), False), config)
+    gradient = ravel_pytree(state.params)[1](stepped.optimiser.mu / 0.1)  # Adam's first moment
+    params, rng = (
+        jax.tree.map(lambda x: np.asarray(x, float), state.params),
+        np.random.default_rng(0),
+    )
+    for part, name in [(outer, inner) for outer in params for inner in params[outer]]:
+        step = 1e-6 * rng.normal(size=params[part][name].shape)
+        moved = params | {part: params[part] | {name: params[part][name] + step}}
+        expected = np.sum(np.asarray(gradient[part][name]) * step)
+        assert loss(moved) - loss(params) == pytest.approx(expected, rel=2e-3, abs=1e-10)

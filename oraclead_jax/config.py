@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Any, Literal, Self
 
-from tsad_common.chunks import Context
+from tsad_common.chunks import Context, block_size
 from tsad_common.config import MAX_WINDOW, MethodConfig
 from tsad_common.errors import InputError
+from tsad_common.stuck import STUCK_ROWS
 
 Distance = Literal["l2", "l1", "cosine"]
 
@@ -39,6 +40,7 @@ class Config(MethodConfig):
     calibrated: bool = True  # measure each channel's error against its held-out errors
     relation_weight: float = 0.1
     smoothing: int = 2
+    stuck_guard: bool = True  # raise an alarm when a live channel freezes
     blame: Literal["error", "deviation"] = "error"
 
     def __post_init__(self) -> None:
@@ -70,13 +72,14 @@ class Config(MethodConfig):
             calibrated=False,
             relation_weight=0.0,
             smoothing=1,
+            stuck_guard=False,
             blame="deviation",
         )
         return published.replace(**settings)
 
     @property
     def context(self) -> Context:
-        return Context(self.window + self.smoothing - 2, 0)
+        return Context(max(self.window + self.smoothing - 2, self.stuck_guard * STUCK_ROWS - 1), 0)
 
     @property
     def min_rows(self) -> int:
@@ -86,10 +89,17 @@ class Config(MethodConfig):
     def min_train_rows(self) -> int:
         return 10 * self.window
 
+    @property
+    def slow_fit(self) -> bool:
+        return not self.shared or not 0 < self.epochs * self.epoch_steps < 5000
+
+    @property
+    def traced(self) -> tuple[str, ...]:
+        return "learning_rate", "weight_decay", "reconstruction_weight", "deviation_weight"
+
     def block(self, channels: int) -> int:
         """Windows to pass through the network together, so that memory stays bounded."""
         # Shared weights hold the gates of all channels at once, and those should fit the cache.
         gates = self.hidden * (self.window * self.layers if self.shared else 1)
         per_window = channels * (gates + self.heads * channels // 4)
-        fitting = (1 << (20 if self.shared else 24)) // per_window
-        return min(1 << (max(fitting, 4).bit_length() - 1), 1024)
+        return block_size(per_window, 1 << (20 if self.shared else 24))

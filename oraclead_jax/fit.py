@@ -11,13 +11,14 @@ from jax.typing import ArrayLike
 from oraclead_jax.config import Config
 from oraclead_jax.losses import pairwise_distances, sls_deviation_loss
 from oraclead_jax.network import Decoder, Encoder
-from oraclead_jax.scoring import Parts, fuse, row_parts
+from oraclead_jax.scoring import fuse, row_parts
 from tsad_common.chunks import map_rows
 from tsad_common.contract import FitInfo, Hyper, State, checked_series, fit_status, resolve_hyper
-from tsad_common.folds import held_out_rows
-from tsad_common.gaussian import RELATION_RIDGE, fit_gaussian
+from tsad_common.evidence import Parts, fit_relation, fit_weights
+from tsad_common.folds import held_out_split
 from tsad_common.sampling import batches_per_epoch, epoch_batch, pick
 from tsad_common.scaling import fit_scaling, standardise
+from tsad_common.stuck import live_channels
 from tsad_common.thresholds import default_threshold
 from tsad_common.training import (
     Progress,
@@ -27,11 +28,8 @@ from tsad_common.training import (
     run_steps,
     start_training,
 )
-from tsad_common.windows import Runs, gather, pad_axis, trailing_mean, window_mean
+from tsad_common.windows import Runs, any_ahead, gather, pad_axis, trailing_mean
 
-_HYPER = ("learning_rate", "weight_decay", "reconstruction_weight", "deviation_weight")
-# In squared standard deviations: no channel is trusted to be predicted more closely than this.
-_ERROR_FLOOR = 0.01
 # Distances this far below the embeddings' own size are float32 rounding.
 _COLLAPSED = 1e-6
 
@@ -63,7 +61,7 @@ def train_step(
 
     The deviation term starts once an epoch has ended, since there is no SLS before.
     """
-    rates, old = resolve_hyper(config, hyper, _HYPER), state.statistics
+    rates, old = resolve_hyper(config, hyper), state.statistics
     # A window's last row is predicted, and the others are reconstructed.
     row_weights = jnp.full(config.window, rates["reconstruction_weight"]).at[-1].set(1)
     deviation_weight = rates["deviation_weight"] * (old["epochs"] > 0)
@@ -132,9 +130,7 @@ def fit(
     init_key, batch_key = jax.random.split(key)
     scaling = fit_scaling(values, runs.fits(1))
     rows = standardise(values, scaling)
-    held = held_out_rows(runs.fits(1), config.holdout)
-    touches_held = window_mean(pad_axis(held * 1.0, 0, config.window - 1), config.window) > 0
-    allowed = runs.fits(config.window) & ~touches_held
+    held, allowed = held_out_split(runs, config.holdout, config.window)
     per_epoch = config.epoch_steps or batches_per_epoch(allowed, config.batch)
 
     def batch_at(step: Array) -> Batch:
@@ -152,12 +148,12 @@ def fit(
         jnp.asarray(config.epochs * per_epoch),
         progress,
     )
-    mean, chol = fit_gaussian(rows, runs.fits(1) & ~held, ridge=RELATION_RIDGE)
     state = {
         "scaling": scaling,
         "params": trained.params,
         "sls": trained.statistics["sls"],
-        "relation": {"mean": mean, "chol": chol},
+        "relation": fit_relation(rows, runs.fits(1) & ~held),
+        "live": live_channels(values, runs),
     }
     state, held_out, has_score = _calibrate(state, values, runs, held, config)
 
@@ -173,21 +169,12 @@ def _calibrate(
 ) -> tuple[State, Array, Array]:
     """Add the channel weights and the threshold; also return the held-out scores and their mask."""
     has_score = held & (runs.before >= config.window - 1)
-    # Smoothing reaches back before a held-out block.
-    reach = config.smoothing
-    needed = window_mean(pad_axis(has_score * 1.0, 0, reach - 1), reach) > 0
 
     def block(rows: Array) -> Parts:
         return row_parts(state, train, runs, rows, config)
 
-    parts = map_rows(block, needed, config.block(train.shape[1]))
-    typical = {
-        name: parts[name].mean(0, where=has_score[:, None]) for name in ("error", "relation")
-    }
-    weights = {
-        "error": 1 / (typical["error"] + _ERROR_FLOOR),
-        "relation": 1 / (typical["relation"] + 0.5),
-    }
-    state = state | {"channel_weights": weights}
+    # Smoothing reaches back before a held-out block.
+    parts = map_rows(block, any_ahead(has_score, config.smoothing), config.block(train.shape[1]))
+    state = state | {"channel_weights": fit_weights(parts, has_score)}
     held_out = trailing_mean(fuse(state, parts, config), runs, config.smoothing) * has_score
     return state | {"threshold": default_threshold(held_out, has_score)}, held_out, has_score

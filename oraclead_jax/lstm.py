@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tsad_common.recurrent import sigmoid
+
 Carry = list[tuple[Array, Array]]
 
 
@@ -31,8 +33,8 @@ def lstm(kernels: Sequence[Array], inputs: Array, start: Array) -> Array:
         states = []
         for weights, (hidden, cell) in zip(layers, carry, strict=True):
             enter, forget, new, leave = _gates(*weights, jnp.concatenate([x, hidden, ones]))
-            cell = _sigmoid(forget) * cell + _sigmoid(enter) * jnp.tanh(new)
-            x = _sigmoid(leave) * jnp.tanh(cell)
+            cell = sigmoid(forget) * cell + sigmoid(enter) * jnp.tanh(new)
+            x = sigmoid(leave) * jnp.tanh(cell)
             states.append((x, cell))
         return states, x
 
@@ -53,8 +55,3 @@ def _gates_backward(saved: tuple[list[Array], Array], gradients: list[Array]) ->
 
 
 _gates.defvjp(lambda kernel, parts, x: (jnp.split(kernel @ x, 4), (parts, x)), _gates_backward)
-
-
-def _sigmoid(x: Array) -> Array:
-    # XLA's tanh is one short rational function, cheaper than an exponential and a division.
-    return 0.5 * jnp.tanh(0.5 * x) + 0.5

@@ -12,13 +12,12 @@ from oraclead_jax.config import Config
 from oraclead_jax.losses import pairwise_distances
 from oraclead_jax.network import forward
 from tsad_common.chunks import map_rows
-from tsad_common.contract import State, checked_series, require_channels
-from tsad_common.gaussian import conditional_scores
+from tsad_common.contract import State, checked_for_scoring
+from tsad_common.evidence import Parts, relation_errors, weighted_evidence
 from tsad_common.neighbours import safe_sqrt
-from tsad_common.scaling import standardise
-from tsad_common.windows import Runs, past_windows, trailing_mean
-
-Parts = dict[str, Array]
+from tsad_common.scaling import scaled_windows
+from tsad_common.stuck import raised_blame, raised_scores, stuck_channels
+from tsad_common.windows import Runs, trailing_mean
 
 
 def deviation_score(d: Array, sls: Array) -> Array:
@@ -45,13 +44,16 @@ def score(
         config: The one given to `fit`. Its scoring settings may differ only in `blame`.
         segments: A run id per row, [T], with -1 for padding, which scores 0.
     """
-    values, runs = _checked(state, series, segments, config)
+    values, runs = checked_for_scoring(state, series, segments, config)
 
     def block(rows: Array) -> Array:
         return fuse(state, row_parts(state, values, runs, rows, config), config)
 
     scores = map_rows(block, runs.fits(1), config.block(values.shape[1]))
-    return trailing_mean(scores, runs, config.smoothing)
+    scores = trailing_mean(scores, runs, config.smoothing)
+    if not config.stuck_guard:
+        return scores
+    return raised_scores(scores, stuck_channels(state["live"], values, runs), state["threshold"])
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -63,7 +65,7 @@ def explain(
     With `blame="deviation"` these are the paper's `root_cause_scores`. With "error" they are each
     channel's squared errors, in units of its held-out errors.
     """
-    values, runs = _checked(state, series, segments, config)
+    values, runs = checked_for_scoring(state, series, segments, config)
 
     def block(rows: Array) -> Array:
         parts = row_parts(state, values, runs, rows, config)
@@ -71,7 +73,10 @@ def explain(
             parts["root_cause"] if config.blame == "deviation" else _evidence(state, parts, config)
         )
 
-    return map_rows(block, runs.fits(1), config.block(values.shape[1]))
+    blame = map_rows(block, runs.fits(1), config.block(values.shape[1]))
+    if not config.stuck_guard:
+        return blame
+    return raised_blame(blame, stuck_channels(state["live"], values, runs))
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -85,7 +90,7 @@ def deviation_matrix(
     segments: ArrayLike | None = None,
 ) -> Array:
     """Mean |D - SLS| over the rows from `start` up to `stop`, or at `start` alone, [C, C]."""
-    values, runs = _checked(state, series, segments, config)
+    values, runs = checked_for_scoring(state, series, segments, config)
     size, channels = config.block(values.shape[1]), values.shape[1]
     first = jnp.asarray(start, jnp.int32)
     end = jnp.minimum(first + 1 if stop is None else stop, len(values))
@@ -102,12 +107,9 @@ def deviation_matrix(
 def row_parts(state: State, series: Array, runs: Runs, rows: Array, config: Config) -> Parts:
     """What the windows ending at `rows` [B] show: per channel, [B, C], but `deviation`, [B]."""
     windows, errors, d = _structure(state, series, runs, rows, config)
-    relation = state["relation"]
     return {
         "error": errors[:, -1] ** 2,
-        "relation": jax.vmap(conditional_scores, (0, None, None))(
-            windows[:, -1], relation["mean"], relation["chol"]
-        ),
+        "relation": relation_errors(state["relation"], windows[:, -1]),
         "deviation": jax.vmap(deviation_score, (0, None))(d, state["sls"]),
         "root_cause": jax.vmap(root_cause_scores, (0, None))(d, state["sls"]),
     }
@@ -126,24 +128,13 @@ def fuse(state: State, parts: Parts, config: Config) -> Array:
 
 
 def _evidence(state: State, parts: Parts, config: Config) -> Array:
-    weights = state["channel_weights"]
-    relation = config.relation_weight * parts["relation"] * weights["relation"][None]
-    return parts["error"] * weights["error"][None] + relation
+    return weighted_evidence(state["channel_weights"], parts, config.relation_weight)
 
 
 def _structure(
     state: State, series: Array, runs: Runs, rows: Array, config: Config
 ) -> tuple[Array, Array, Array]:
     """The standardised windows that end at `rows`, their errors and their distance matrices."""
-    raw = past_windows(series, runs, rows, config.window)
-    windows = jax.vmap(standardise, (0, None))(raw, state["scaling"])
+    windows = scaled_windows(series, runs, rows, config.window, state["scaling"])
     errors, c = forward(state["params"], windows, config)
     return windows, errors, jax.vmap(lambda one: pairwise_distances(one, config.distance))(c)
-
-
-def _checked(
-    state: State, series: ArrayLike, segments: ArrayLike | None, config: Config
-) -> tuple[Array, Runs]:
-    values, runs = checked_series(series, segments, config.min_rows, "Scoring")
-    require_channels(values.shape[1], len(state["sls"]))
-    return values, runs

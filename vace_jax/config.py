@@ -135,6 +135,14 @@ class Config(MethodConfig):
     def compile_bound(self) -> bool:
         return True
 
+    @property
+    def slow_fit(self) -> bool:
+        return not self.shared or self.steps * self.anchors > 100_000
+
+    @property
+    def traced(self) -> tuple[str, ...]:
+        return "learning_rate", "weight_decay"
+
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
         usable = sum(rows for rows in run_lengths if rows >= self.span)
         scant = usable < _SPANS_TO_CALIBRATE * self.span or max(run_lengths) < self.min_train_rows

@@ -61,7 +61,7 @@ def train_step(
     The loss is weighted by 1 - k/n, and the learning rate falls on a cosine to a tenth. The last
     step, or the only one when n is 0, changes nothing but the running statistics.
     """
-    rates = resolve_hyper(config, hyper, ("learning_rate", "weight_decay"))
+    rates = resolve_hyper(config, hyper)
     number, steps = state.step + 1, max(config.steps, 1)
     done = number / steps
     rate = cosine_rate(rates["learning_rate"], done, 0.1) * (number < steps)

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tsad_common.contract import State
+from tsad_common.evidence import Parts, fit_relation, relation_errors
 from tsad_common.folds import cross_fit
-from tsad_common.gaussian import RELATION_RIDGE, conditional_scores, fit_gaussian, mahalanobis_score
+from tsad_common.gaussian import fit_gaussian, mahalanobis_score
 from tsad_common.kmeans import assign, spherical_kmeans
 from tsad_common.neighbours import cosine_distance, unit
 from tsad_common.windows import Runs, pad_axis, take, window_mean
@@ -21,7 +22,6 @@ _SMALLEST_CORE_SET = 500
 # In squared standard deviations: no channel is trusted to be steadier than this.
 _LEVEL_RIDGE = 3e-5
 
-Parts = dict[str, Array]
 Kept = Callable[[int], Array]
 
 
@@ -65,10 +65,7 @@ def channel_parts(
     the other channels predict. `outlier`, [N, C], is the same for the worst single row of a stride.
     """
     level = jax.vmap(jax.vmap(_distances, (1, 0), 1), (1, 0), 1)(features, reference["level"])
-    gaussian, patch = reference["relation"], config.level_patches[1]
-    surprise = jax.vmap(conditional_scores, (0, None, None))(
-        rows, gaussian["mean"], gaussian["chol"]
-    )
+    surprise, patch = relation_errors(reference["relation"], rows), config.level_patches[1]
     relation = window_mean(pad_axis(surprise, 0, patch - 1), patch)[::stride]
     outlier = pad_axis(surprise, 0, -len(rows) % stride).reshape(len(level), stride, -1).max(axis=1)
     return {"channels": jnp.concatenate([level, relation[:, None]], axis=1), "outlier": outlier}
@@ -100,7 +97,7 @@ def fit_reference(
         per_channel = jax.vmap(functools.partial(_gaussian, ridge=_LEVEL_RIDGE), (1, None))
         masks = jnp.stack([patches(patch) for patch in config.level_patches])
         reference = {"level": jax.vmap(per_channel, (1, 0))(features, masks)}
-        reference["relation"] = _gaussian(rows, kept(config.level_patches[1]), ridge=RELATION_RIDGE)
+        reference["relation"] = fit_relation(rows, kept(config.level_patches[1]))
         reference["velocity"] = velocity_bank(patches(moving))
         if config.position == "bank":
             reference["core_set"] = core_set(patches(config.span))

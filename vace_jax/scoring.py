@@ -7,7 +7,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from tsad_common.chunks import Context, map_chunks
-from tsad_common.contract import State, checked_series, require_channels
+from tsad_common.contract import State, checked_for_scoring
 from tsad_common.scaling import standardise
 from tsad_common.windows import Runs, rows_from_windows
 from vace_jax.config import Config
@@ -88,6 +88,4 @@ def _checked(
     state: State, series: ArrayLike, segments: ArrayLike | None, config: Config
 ) -> tuple[Array, Runs, Config]:
     config = config.with_patch(len(state["patch_rows"]))
-    values, runs = checked_series(series, segments, config.min_rows, "Scoring")
-    require_channels(values.shape[1], len(state["scaling"]["mean"]))
-    return values, runs, config
+    return *checked_for_scoring(state, series, segments, config), config

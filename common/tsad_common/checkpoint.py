@@ -4,11 +4,13 @@ The manifest names the checkpoint's folder, and is replaced last and in one step
 stops, the model on disk is therefore the whole old one or the whole new one.
 """
 
+import contextlib
 import hashlib
 import json
 import os
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -83,6 +85,46 @@ def load_with_metadata(path: str | os.PathLike[str]) -> tuple[dict[str, Any], di
     if not whole:
         raise damaged
     return arrays, manifest["metadata"]
+
+
+class Checkpoints:
+    """Pass as the `progress` of a `fit` to keep its training state in the folder `path`.
+
+    Weights, optimiser state, losses and the fit's `key` are saved every so many `seconds`. A fit
+    that finds them goes on from there, and ends as if it had never stopped. `identity` should name
+    the data and the settings: a checkpoint of another identity or key is ignored. Not for `vmap`.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], key: Any, identity: str = "", seconds: float = 60.0
+    ) -> None:
+        self.path, self.identity, self.seconds = Path(path), identity, seconds
+        self.key, self._last = np.asarray(jax.random.key_data(key)), time.monotonic()
+
+    def __call__(self, done: int, total: int) -> bool:
+        return time.monotonic() - self._last >= self.seconds
+
+    def keep(self, leaves: list[Any]) -> None:
+        loop = {str(i): leaf for i, leaf in enumerate(leaves)}
+        save(self.path, {"key": self.key, "loop": loop}, {"identity": self.identity})
+        self._last = time.monotonic()
+
+    def discard(self) -> None:
+        """Remove what was kept, and the folder above it if that is then empty."""
+        shutil.rmtree(self.path, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self.path.parent.rmdir()
+
+    def resume(self, leaves: list[Any]) -> list[Any]:
+        self._last = time.monotonic()
+        try:
+            arrays, metadata = load_with_metadata(self.path)
+        except InputError:
+            return leaves
+        if metadata != {"identity": self.identity} or (arrays["key"] != self.key).any():
+            return leaves
+        kept = [arrays["loop"][str(i)] for i in range(len(arrays["loop"]))]
+        return kept if [x.shape for x in kept] == [x.shape for x in leaves] else leaves
 
 
 def _checkpointer() -> Any:

@@ -51,6 +51,11 @@ def map_rows(function: Callable[[Array], Any], wanted: Array, size: int) -> Any:
     return jax.tree.map(join, results)
 
 
+def block_size(per_row: int, budget: int = 1 << 20) -> int:
+    """A power of two of rows, from 4 to 1,024, that need about `budget` values between them."""
+    return min(1 << (max(budget // per_row, 4).bit_length() - 1), 1024)
+
+
 def map_chunks(
     function: Callable[[Array, Runs], Any],
     series: Array,

@@ -24,9 +24,9 @@ class MethodConfig(ABC):
             object.__setattr__(self, name, _converted(name, getattr(self, name), kind))
 
     @classmethod
-    @abstractmethod
     def paper(cls, **settings: Any) -> Self:
-        """The published method, with any `settings` changed."""
+        """The published method, with any `settings` changed. A baseline has only one form."""
+        return cls().replace(**settings)
 
     @property
     @abstractmethod
@@ -48,6 +48,27 @@ class MethodConfig(ABC):
         """Whether the method runs no faster for the compiler's costlier optimisations."""
         return False
 
+    @property
+    def slow_fit(self) -> bool:
+        """Whether training takes long enough to be worth showing and checkpointing."""
+        return False
+
+    @property
+    def phase(self) -> int:
+        """Windows start every this many rows of a run, so a run may be cut only there."""
+        return 1
+
+    @property
+    def traced(self) -> tuple[str, ...]:
+        """The settings that `fit` also takes in `hyper`. They do not affect scoring."""
+        return ()
+
+    def split_traced(self) -> tuple[Self, dict[str, float]]:
+        """A config and a `hyper`, such that changing only `traced` settings compiles nothing."""
+        usual = {field.name: field.default for field in dataclasses.fields(self)}
+        hyper = {name: getattr(self, name) for name in self.traced}
+        return self.replace(**{name: usual[name] for name in hyper}), hyper
+
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
         """These settings, with windows shortened where the training runs call for it."""
         return self
@@ -68,6 +89,23 @@ class MethodConfig(ABC):
             if not all(low <= v <= high for v in (value if isinstance(value, tuple) else [value])):
                 allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
                 raise InputError(f"The setting {name} must be {allowed}, not {value}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class RowConfig(MethodConfig):
+    """For a method that judges each row by itself."""
+
+    @property
+    def context(self) -> Context:
+        return Context(0, 0)
+
+    @property
+    def min_rows(self) -> int:
+        return 1
+
+    @property
+    def min_train_rows(self) -> int:
+        return 30
 
 
 def refuse_unknown(kind: str, given: Mapping[str, Any] | Sequence[str], known: list[str]) -> None:

@@ -1,7 +1,7 @@
 """What `fit`, `score` and `explain` take and return, for every method."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from tsad_common.config import refuse_unknown
+from tsad_common.config import MethodConfig, refuse_unknown
 from tsad_common.errors import FitError, InputError
+from tsad_common.thresholds import default_threshold
 from tsad_common.windows import Runs, find_runs
 
 State = dict[str, Any]
@@ -77,6 +78,16 @@ def fit_status(
     return jnp.select(faults, [int(status) for status in _FAILURES], int(Status.OK))
 
 
+def untrained_result(
+    state: State, train: Array, held_out: Array, has_score: Array, long_enough: Array
+) -> tuple[State, FitInfo]:
+    """What `fit` returns for a method that takes no training steps; it adds the threshold."""
+    held_out, never = jnp.where(has_score, held_out, 0), jnp.zeros((), jnp.int32)
+    state = state | {"threshold": default_threshold(held_out, has_score)}
+    status = fit_status(state, train, long_enough, never)
+    return state, FitInfo(status, never, jnp.zeros(0), held_out, has_score, {})
+
+
 def require_rows(given: int, needed: int, purpose: str) -> None:
     """Refuse a series that is too short for `purpose`, such as "Training"."""
     if given < needed:
@@ -113,10 +124,20 @@ def checked_series(
     return jnp.where((ids >= 0)[:, None], values, 0), find_runs(len(values), ids)
 
 
-def resolve_hyper(config: Any, hyper: Hyper | None, names: Sequence[str]) -> dict[str, Array]:
-    """The values of the settings `names`, from `hyper` where it has them and else from `config`."""
+def checked_for_scoring(
+    state: State, series: ArrayLike, segments: ArrayLike | None, config: MethodConfig
+) -> tuple[Array, Runs]:
+    """`checked_series` for a series that must have the channels of the state's `scaling`."""
+    values, runs = checked_series(series, segments, config.min_rows, "Scoring")
+    require_channels(values.shape[1], len(state["scaling"]["mean"]))
+    return values, runs
+
+
+def resolve_hyper(config: MethodConfig, hyper: Hyper | None) -> dict[str, Array]:
+    """The values of the `traced` settings, from `hyper` where it has them, else from `config`."""
     given = hyper or {}
-    refuse_unknown("hyper entry", given, list(names))
+    refuse_unknown("hyper entry", given, list(config.traced))
     return {
-        name: jnp.asarray(given.get(name, getattr(config, name)), jnp.float32) for name in names
+        name: jnp.asarray(given.get(name, getattr(config, name)), jnp.float32)
+        for name in config.traced
     }

@@ -7,13 +7,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tsad_common.windows import Runs, any_ahead
+
 FOLDS = 6
 
 
-def held_out_rows(real: Array, share: float) -> Array:
-    """The last `share` of each of `FOLDS` equal blocks of the rows that are `real` [T]."""
-    size = -(-real.sum() // FOLDS)
-    return real & ((jnp.cumsum(real) - 1) % size >= size - jnp.ceil(share * size))
+def held_out_split(runs: Runs, share: float, window: int, shortest: int = 1) -> tuple[Array, Array]:
+    """Keep the last `share` of up to `FOLDS` equal blocks of rows from a network.
+
+    There are fewer blocks if their held-out ends would have under `shortest` rows.
+
+    Returns:
+        Which rows are held out, and at which rows a `window` starts that touches none; both [T].
+    """
+    real = runs.fits(1)
+    blocks = jnp.clip(share * real.sum() // shortest, 1, FOLDS).astype(int)
+    size = -(-real.sum() // blocks)
+    held = real & ((jnp.cumsum(real) - 1) % size >= size - jnp.ceil(share * size))
+    return held, runs.fits(window) & ~any_ahead(held, window)
 
 
 def cross_fit(

@@ -1,4 +1,4 @@
-"""Threshold-free accuracy measures, as TSB-AD defines them (Liu and Paparrizos, 2024).
+"""Accuracy measures, as TSB-AD defines them (Liu and Paparrizos, 2024).
 
 They run in float64 NumPy: they sort, have data-dependent shapes and are never differentiated.
 """
@@ -6,12 +6,15 @@ They run in float64 NumPy: they sort, have data-dependent shapes and are never d
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tsad_common import f_scores
 from tsad_common.errors import InputError
 from tsad_common.events import find_events
 
-NAMES = ("AUC-PR", "AUC-ROC", "VUS-PR", "VUS-ROC")
+THRESHOLD_FREE = ("AUC-PR", "AUC-ROC", "VUS-PR", "VUS-ROC")
+NAMES = (*THRESHOLD_FREE, *f_scores.NAMES)
 DEFAULT_WINDOW = 125
 _VUS_THRESHOLDS = 250
+_F1_THRESHOLDS = 100
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -19,7 +22,9 @@ Indices = NDArray[np.intp]
 
 
 def evaluate(scores: ArrayLike, labels: ArrayLike, window: int) -> dict[str, float]:
-    """AUC-PR, AUC-ROC, VUS-PR and VUS-ROC.
+    """TSB-AD's nine measures, under its names. Each F1 is at the threshold best for these labels.
+
+    `tagged` renames those five to say so; `evaluate_at` gives them at a threshold of your own.
 
     Args:
         scores: One finite score per row, [T]; higher is more anomalous.
@@ -35,8 +40,32 @@ def evaluate(scores: ArrayLike, labels: ArrayLike, window: int) -> dict[str, flo
     if truth.all() or not truth.any():
         return dict.fromkeys(NAMES, float("nan"))
     ascending = np.sort(values)
-    found = (*_areas(ascending, values[truth]), *_volumes(values, ascending, truth, window))
-    return dict(zip(NAMES, found, strict=True))
+    pr, roc, f1 = _areas(ascending, values[truth])
+    found = dict(
+        zip(THRESHOLD_FREE, (pr, roc, *_volumes(values, ascending, truth, window)), strict=True)
+    )
+    levels = np.searchsorted(np.linspace(ascending[0], ascending[-1], _F1_THRESHOLDS), values)
+    curves = f_scores.f_scores(levels.astype(np.uint8), truth, _F1_THRESHOLDS)
+    # The standard F1 alone is searched over every distinct score.
+    return (
+        found | {name: float(curve.max()) for name, curve in curves.items()} | {"Standard-F1": f1}
+    )
+
+
+def tagged(measures: dict[str, float]) -> dict[str, float]:
+    """The result of `evaluate`, with `@best` after each measure whose threshold used the labels."""
+    return {name + "@best" * (name in f_scores.NAMES): value for name, value in measures.items()}
+
+
+def evaluate_at(scores: ArrayLike, labels: ArrayLike, threshold: float) -> dict[str, float]:
+    """The five F1 measures of the alarms `scores > threshold`, each named with `@threshold`."""
+    values, truth = _checked(scores, labels)
+    if np.isnan(threshold):
+        raise InputError("The threshold must be a number, not NaN.")
+    if truth.all() or not truth.any():
+        return {f"{name}@threshold": float("nan") for name in f_scores.NAMES}
+    curves = f_scores.f_scores((values > threshold).astype(np.uint8), truth, 1)
+    return {f"{name}@threshold": float(curve[0]) for name, curve in curves.items()}
 
 
 def vus_window(series: ArrayLike) -> int:
@@ -70,8 +99,8 @@ def _checked(scores: ArrayLike, labels: ArrayLike) -> tuple[Floats, Flags]:
     return values, marks.astype(bool)
 
 
-def _areas(ascending: Floats, anomalous: Floats) -> tuple[float, float]:
-    """Average precision and the area under the ROC curve, from the ranks of the anomalous rows."""
+def _areas(ascending: Floats, anomalous: Floats) -> tuple[float, float, float]:
+    """Average precision, the ROC area and the best F1, from the ranks of the anomalous rows."""
     anomalous = np.sort(anomalous)
     rows, positives = len(ascending), len(anomalous)
     below = np.searchsorted(ascending, anomalous, side="left")
@@ -79,7 +108,9 @@ def _areas(ascending: Floats, anomalous: Floats) -> tuple[float, float]:
     hits = positives - np.searchsorted(anomalous, anomalous, side="left")
     mean_rank = (below + up_to + 1).mean() / 2
     roc = (mean_rank - (positives + 1) / 2) / (rows - positives)
-    return float((hits / (rows - below)).mean()), float(roc)
+    precision, recall = hits / (rows - below), hits / positives
+    f1 = 2 * precision * recall / (precision + recall + 1e-5)  # TSB-AD's guard against 0 / 0
+    return float(precision.mean()), float(roc), float(f1.max())
 
 
 def _volumes(values: Floats, ascending: Floats, truth: Flags, window: int) -> tuple[float, float]:

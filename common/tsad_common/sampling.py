@@ -14,6 +14,12 @@ def pick(fractions: Array, allowed: Array) -> Array:
     return jnp.searchsorted(counts, ranks, side="right")
 
 
+def evenly(allowed: Array, capacity: int) -> tuple[Array, Array]:
+    """All the `allowed` [T] indices, or `capacity` spread evenly; and which entries are real."""
+    count, slots = jnp.minimum(allowed.sum(), capacity), jnp.arange(capacity)
+    return pick((slots + 0.5) / jnp.maximum(count, 1), allowed), slots < count
+
+
 def batches_per_epoch(allowed: Array, size: int) -> Array:
     """How many batches it takes to see every `allowed` index, counting a short last one."""
     return jnp.maximum(-(-allowed.sum() // size), 1)

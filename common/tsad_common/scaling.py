@@ -2,13 +2,15 @@
 
 from typing import TypedDict
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tsad_common.windows import Runs, take, window_mean
+from tsad_common.windows import Runs, past_windows, take, window_mean
 
 # Keeps squares and their sums finite in float32, far beyond any threshold.
 _LIMIT = 1e6
+_QUARTILES_IN_SD = 1.349
 
 
 class Scaling(TypedDict):
@@ -31,6 +33,19 @@ def fit_scaling(train: Array, real: Array) -> Scaling:
     return Scaling(mean=low + mean[0] * spread, sd=jnp.sqrt(variance) * spread, range=spread)
 
 
+def fit_robust_scaling(train: Array, real: Array) -> Scaling:
+    """Like `fit_scaling`, from the median and the quartiles where those differ."""
+    usual = fit_scaling(train, real)
+    low, median, high = quartiles(train, real)
+    sd = jnp.where(high > low, (high - low) / _QUARTILES_IN_SD, usual["sd"])
+    return Scaling(mean=median, sd=sd, range=usual["range"])
+
+
+def quartiles(x: Array, real: Array) -> Array:
+    """The three quartiles of each column of `x` [T, C] over the rows that are `real`, [3, C]."""
+    return jnp.nanquantile(jnp.where(real[:, None], x, jnp.nan), jnp.array([0.25, 0.5, 0.75]), 0)
+
+
 def standardise(series: Array, scaling: Scaling) -> Array:
     """(x - mean) / sd for each channel of [T, C].
 
@@ -40,6 +55,11 @@ def standardise(series: Array, scaling: Scaling) -> Array:
     centred, sd = series - scaling["mean"][None], scaling["sd"][None]
     moved = 2 * (jnp.sign(centred) + centred)
     return jnp.where(sd > 0, centred / jnp.where(sd > 0, sd, 1), moved).clip(-_LIMIT, _LIMIT)
+
+
+def scaled_windows(series: Array, runs: Runs, rows: Array, width: int, scaling: Scaling) -> Array:
+    """The `past_windows` that end at `rows` [B], standardised, [B, width, C]."""
+    return jax.vmap(standardise, (0, None))(past_windows(series, runs, rows, width), scaling)
 
 
 def normalise_locally(series: Array, runs: Runs, width: int, epsilon: float) -> Array:

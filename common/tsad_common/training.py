@@ -1,15 +1,17 @@
 """The training loop of every method: traced from end to end, and stopped by divergence."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
+from jax.experimental import io_callback
 from jax.flatten_util import ravel_pytree
 
-Progress = Callable[[int, int], None]
+Progress = Callable[[int, int], Any]
 """Called with the amount of work done and the total."""
 
 # Normalisation layers can keep a loss finite while the weights explode.
@@ -24,6 +26,20 @@ class TrainState(NamedTuple):
     statistics: Any  # learned without gradients, such as BatchNorm's
     optimiser: Any
     step: Array  # steps taken so far
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """A `Progress` that also keeps the training state, so that a stopped fit can go on."""
+
+    def __call__(self, done: int, total: int) -> bool | None:
+        """Note the progress, and say whether the state should be kept now."""
+
+    def keep(self, leaves: list[Any]) -> None:
+        """Store the arrays of the loop's state."""
+
+    def resume(self, leaves: list[Any]) -> list[Any]:
+        """The stored arrays, or else the starting `leaves`."""
 
 
 def start_training(params: Any, statistics: Any) -> TrainState:
@@ -67,11 +83,26 @@ def run_steps(
     def one(carry: tuple[TrainState, Array, Array]) -> tuple[TrainState, Array, Array]:
         state, loss = step(carry[0])
         sound = jnp.isfinite(loss) & (_size(state) < limit)
-        if progress is not None:
-            jax.debug.callback(lambda done, of: progress(int(done), int(of)), state.step, total)
-        return state, carry[1].at[state.step - 1].set(loss), jnp.where(sound, 0, state.step)
+        carry = state, carry[1].at[state.step - 1].set(loss), jnp.where(sound, 0, state.step)
+        if isinstance(progress, Resumable):
+            due = io_callback(report, jax.ShapeDtypeStruct((), bool), state.step, total)
+            keep = functools.partial(io_callback, progress.keep, None)
+            lax.cond(due & sound, keep, lambda _: None, jax.tree.leaves(carry))
+        elif progress is not None:
+            jax.debug.callback(show, state.step, total)
+        return carry
+
+    def report(done: Array, of: Array) -> bool:
+        return bool(progress and progress(int(done), int(of)))
+
+    def show(done: Array, of: Array) -> None:
+        report(done, of)
 
     start = (state, jnp.zeros(capacity, jnp.float32), jnp.zeros((), jnp.int32))
+    if isinstance(progress, Resumable):
+        leaves, structure = jax.tree.flatten(start)
+        shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
+        start = jax.tree.unflatten(structure, io_callback(progress.resume, shapes, leaves))
     return lax.while_loop(lambda carry: (carry[0].step < total) & (carry[2] == 0), one, start)
 
 

@@ -73,6 +73,11 @@ def window_mean(x: Array, width: int, axis: int = 0) -> Array:
     return x / width
 
 
+def any_ahead(flags: Array, width: int) -> Array:
+    """Whether each of `flags` [T], or one of the `width - 1` after it, is true."""
+    return window_mean(pad_axis(flags.astype(jnp.float32), 0, width - 1), width) > 0
+
+
 def trailing_mean(values: Array, runs: Runs, width: int) -> Array:
     """The mean of each of `values` [T] and up to `width - 1` before it in its run; 0 in padding."""
     rows = len(values)

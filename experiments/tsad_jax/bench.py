@@ -1,118 +1,121 @@
-"""Running methods over a folder of labelled series. Finished jobs are kept and never repeated."""
+"""Running many jobs, here or on a cluster. Finished jobs are kept and never repeated."""
 
+import collections
 import dataclasses
-import functools
-import hashlib
-import importlib.metadata
-import itertools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from tsad_common import metrics, root_causes
+from tsad_common import metrics
 from tsad_common.config import refuse_unknown
 from tsad_common.files import replacing
 from tsad_common.training import Progress
-from tsad_jax.datasets import Series, Source
-from tsad_jax.detector import Detector
-from tsad_jax.registry import make_config
+from tsad_jax import fitting
+from tsad_jax.datasets import Series, Source, train_rows_in_name
+from tsad_jax.jobs import PROTOCOLS, SECONDS, Job, Outcome, Variant, failure, run_jobs
 from tsad_jax.results import write_csv
 
-PROTOCOLS = ["all-rows", "test-only"]
-_BASELINES = ("z-score HitRate@100", "random HitRate@100")
-ROOT_CAUSE_COLUMNS = [*root_causes.NAMES, *_BASELINES]
-_SECONDS = ("compile_seconds", "fit_seconds", "score_seconds")
-_COLUMNS = [
-    *("file", "method", "preset", "seed", "status", *metrics.NAMES, *_SECONDS),
-    *("protocol", "vus_window", "reason"),
-]
+MEASURES = list(metrics.tagged(dict.fromkeys(metrics.NAMES, 0.0)))
+_FIRST_COLUMNS = ["file", "method", "preset", "seed", "status", *MEASURES, *SECONDS, "reason"]
+_ONLY_IN_RECORDS = ["config", "versions", "threshold_rule", "train_rows"]
+
+Request = tuple[Source, Variant, int]
+"""A series, a variant and a seed."""
 
 
-def run_bench(
-    sources: Sequence[Source],
-    methods: Sequence[str],
-    out: Path,
-    *,
-    preset: str = "default",
-    settings: Mapping[str, Any] | None = None,
-    seeds: int = 1,
-    protocol: str = "all-rows",
-    progress: Progress | None = None,
-) -> pd.DataFrame:
-    """Run every method and seed on every source, and write `results.csv` in `out`.
+@dataclasses.dataclass(frozen=True)
+class Runner:
+    """Runs jobs and keeps each in `out/jobs`, named by a hash of its data and all its settings.
 
-    Each finished job is a file in `out/jobs`, named by a hash of its data and all its settings, so
-    a changed file or setting makes a new job. Failed jobs are tried again, and a run in which
-    all failed leaves an earlier `results.csv` alone.
+    Attributes:
+        protocol: "all-rows", or "test-only" to score only the rows after training.
+        batching: How the fits of one program are run: "loop", "vmap", "shard", or "auto".
+        memory: Bytes of each device that a vmapped group may take.
+        scheduler: The address of a Dask scheduler whose workers should do the work.
     """
-    refuse_unknown("protocol", [protocol], PROTOCOLS)
-    configs = {name: make_config(name, preset, settings or {}) for name in methods}
-    (out / "jobs").mkdir(parents=True, exist_ok=True)
-    version, rows = importlib.metadata.version("tsad-jax"), []
-    for source in sources:
-        data = hashlib.sha256(b"".join(path.read_bytes() for path in source.paths)).hexdigest()
-        load = functools.cache(source.load)
-        for method, seed in itertools.product(configs, range(seeds)):
-            job = {"file": source.name, "method": method, "preset": preset, "seed": seed}
-            job |= {"protocol": protocol, "data": data, "version": version}
-            job["config"] = dataclasses.asdict(configs[method])
-            name = hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:24]
-            record = out / "jobs" / f"{name}.json"
-            if (row := _finished(record)) is None:
-                row = job | _attempt(Detector(method, preset, seed, settings), load, protocol)
-                with replacing(record) as scratch:
-                    scratch.write_text(json.dumps(row, indent=2), encoding="utf-8")
-            rows.append(row)
+
+    out: Path
+    protocol: str = "all-rows"
+    batching: fitting.Batching = "auto"
+    memory: float | None = None
+    scheduler: str | None = None
+
+    def run(self, requests: Sequence[Request], progress: Progress | None = None) -> pd.DataFrame:
+        """One row per request. Jobs that failed before are tried again."""
+        refuse_unknown("protocol", [self.protocol], PROTOCOLS)
+        refuse_unknown("batching", [self.batching], ["auto", "loop", "vmap", "shard"])
+        jobs = [
+            Job(source.digest, train_rows_in_name(source.paths[0]), variant, seed, self.protocol)
+            for source, variant, seed in requests
+        ]
+        (self.out / "jobs").mkdir(parents=True, exist_ok=True)
+        rows = {job.name: row for job in jobs if (row := self._finished(job))}
+        open_jobs = {job.name: (r[0], job) for r, job in zip(requests, jobs, strict=True)}
+        for outcome in self._outcomes([v for name, v in open_jobs.items() if name not in rows]):
+            rows[outcome.job.name] = self._keep(outcome)
             if progress is not None:
-                progress(len(rows), len(sources) * len(configs) * seeds)
-    ranked = any(_BASELINES[0] in row for row in rows)
-    results = pd.DataFrame(rows, columns=_COLUMNS + (ROOT_CAUSE_COLUMNS if ranked else []))
-    if (results["status"] != "failed").any() or not (out / "results.csv").exists():
-        with replacing(out / "results.csv") as scratch:
-            write_csv(results, scratch)
-    return results
-
-
-def _finished(record: Path) -> dict[str, Any] | None:
-    try:
-        row = json.loads(record.read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):
-        return None
-    return None if row["status"] == "failed" else row
-
-
-def _attempt(detector: Detector, load: Callable[[], Series], protocol: str) -> dict[str, Any]:
-    try:
-        series = load()
-        protocol = protocol if series.labels_cover_training else "test-only"
-        first = series.train_rows if protocol == "test-only" else 0
-        values, labels = series.values[first:], series.labels[first:]
-        detector.fit(series.values[: series.train_rows])
-        scores = detector.decision_function(values, as_published=True)
-        window = metrics.vus_window(values)
-        row: dict[str, Any] = dict(
-            zip(_SECONDS, dataclasses.astuple(detector.seconds_), strict=True)
+                progress(len(rows), len(open_jobs))
+        table = pd.DataFrame(
+            rows[job.name]
+            | {"file": source.name, "family": source.family, "job": job.name}
+            | {"variant": variant.name, "preset": variant.preset}
+            for (source, variant, _), job in zip(requests, jobs, strict=True)
         )
-        found = metrics.evaluate(scores, labels, window) | _root_causes(detector, series)
-    except Exception as error:  # one bad job must not end a run of hours
-        return {"status": "failed", "reason": str(error) or type(error).__name__}
-    row["protocol"] = protocol
-    if labels.min() == labels.max():
-        return row | {"status": "undefined", "reason": "The labels hold only one class."}
-    return row | found | {"status": "ok", "vus_window": window}
+        others = [name for name in table if name not in (*_FIRST_COLUMNS, *_ONLY_IN_RECORDS)]
+        return table.reindex(columns=_FIRST_COLUMNS + others)
 
+    def write(self, results: pd.DataFrame, name: str = "results.csv") -> None:
+        """Write `results`, unless all failed and there are earlier ones."""
+        if (results["status"] != "failed").any() or not (self.out / name).exists():
+            with replacing(self.out / name) as scratch:
+                write_csv(results, scratch)
 
-def _root_causes(detector: Detector, series: Series) -> dict[str, float]:
-    """The root-cause measures of `explain`, beside those of the two baselines."""
-    if not series.causes:
-        return {}
-    train, test = series.values[: series.train_rows], series.values[series.train_rows :]
-    baselines = (
-        root_causes.evaluate(root_causes.zscore_blame(train, test), series.causes)["HitRate@100"],
-        root_causes.random_hit_rate(series.causes, test.shape[1]),
-    )
-    found = root_causes.evaluate(detector.explain(test), series.causes)
-    return found | dict(zip(_BASELINES, baselines, strict=True))
+    def _outcomes(self, jobs: list[tuple[Source, Job]]) -> Iterator[Outcome]:
+        by_source: dict[Source, Any] = collections.defaultdict(dict)
+        for source, job in jobs:
+            by_source[source].setdefault(job.program, []).append(job)
+        unread: list[Outcome] = []
+
+        def tasks() -> Iterator[tuple[Series, list[Job]]]:
+            for source, groups in by_source.items():
+                try:
+                    series = source.load()
+                except Exception as error:  # one bad file must not end a run of hours
+                    unread.extend(failure(j, error) for group in groups.values() for j in group)
+                else:
+                    yield from ((series, group) for group in groups.values())
+
+        if self.scheduler is None:
+            for series, group in tasks():
+                checkpoints = self.out / "checkpoints"
+                yield from run_jobs(series, group, self.batching, checkpoints, self.memory)
+        elif jobs:
+            from tsad_jax.cluster import run_on_cluster
+
+            yield from run_on_cluster(self.scheduler, tasks(), self.batching, self.memory)
+        yield from unread
+
+    def _finished(self, job: Job) -> dict[str, Any] | None:
+        record = self.out / "jobs" / f"{job.name}.json"
+        try:
+            row = json.loads(record.read_text(encoding="utf-8"))
+        except (FileNotFoundError, ValueError):
+            return None
+        return row if row["status"] != "failed" and record.with_suffix(".npy").is_file() else None
+
+    def _keep(self, outcome: Outcome) -> dict[str, Any]:
+        """The scores are written first, so a record always has them."""
+        record, row = (
+            self.out / "jobs" / f"{outcome.job.name}.json",
+            outcome.job.record | outcome.row,
+        )
+        if outcome.scores is not None:
+            with replacing(record.with_suffix(".npy")) as scratch, scratch.open("wb") as file:
+                np.save(file, outcome.scores)
+        with replacing(record) as scratch:
+            scratch.write_text(json.dumps(row, indent=2), encoding="utf-8")
+        return row

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Leaves float32 room to subtract and sum.
-_LARGEST = 1e30
+LARGEST = 1e30
+_CELLS_TO_A_PIECE = 1 << 17
 
 
 def centre_of(runs: list[NDArray[Any]]) -> NDArray[np.float64]:
@@ -20,24 +21,51 @@ def centre_of(runs: list[NDArray[Any]]) -> NDArray[np.float64]:
     return centre
 
 
-def filled(values: NDArray[Any], centre: NDArray[np.float64], names: list[str]) -> NDArray[Any]:
-    """`values` with each missing or infinite cell holding the last good one, or else `centre`."""
-    gaps = np.flatnonzero(~np.isfinite(values).all(axis=0))
-    if not gaps.size:
+def filled(values: NDArray[Any], last: NDArray[np.float64]) -> NDArray[Any]:
+    """`values` with each missing or infinite cell holding the last good one, or else `last` [C]."""
+    if (good := np.isfinite(values)).all():
         return values
-    values, counts = values.astype(np.float64), []
-    for channel in gaps:
-        column = np.r_[centre[channel], values[:, channel]]
-        good = np.isfinite(column)
-        values[:, channel] = column[np.maximum.accumulate(np.arange(len(column)) * good)][1:]
-        counts.append(f"{names[channel]!r} ({np.sum(~good)} of {len(values)})")
-    shown = ", ".join(counts[:8]) + (", ..." if len(counts) > 8 else "")
-    warnings.warn(
-        f"Missing or infinite cells were filled from earlier rows: {shown}.", stacklevel=2
-    )
-    return values
+    source = np.maximum.accumulate(good * np.arange(1, len(values) + 1)[:, None])
+    return np.take_along_axis(np.vstack([last, values]), source, axis=0)
 
 
 def centred(values: NDArray[Any], centre: NDArray[np.float64]) -> NDArray[np.float32]:
     """Subtract in float64, so that small changes of large values survive the cast."""
-    return (values - centre).clip(-_LARGEST, _LARGEST).astype(np.float32)
+    moved = values - centre
+    return moved.clip(-LARGEST, LARGEST, out=moved).astype(np.float32, order="C")
+
+
+def warn_of_missing(missing: NDArray[Any], rows: int, names: list[str]) -> None:
+    """Name the channels that have `missing` [C] cells."""
+    counts = [f"{names[i]!r} ({missing[i]} of {rows})" for i in np.flatnonzero(missing)]
+    if counts:
+        shown = ", ".join(counts[:8]) + (", ..." if len(counts) > 8 else "")
+        warnings.warn(
+            f"Missing or infinite cells were filled from earlier rows: {shown}.", stacklevel=2
+        )
+
+
+class CleanRows:
+    """`values`, filled and centred as they are sliced, so that a long series is never copied."""
+
+    def __init__(self, values: Any, centre: NDArray[np.float64], names: list[str]) -> None:
+        self._values, self._centre, self._last = values, centre, [centre]
+        self._piece = max(_CELLS_TO_A_PIECE // len(centre), 1)
+        missing = np.zeros(len(centre), int)
+        for start in range(0, len(values), self._piece):
+            piece = values[start : start + self._piece]
+            if (whole := filled(piece, self._last[-1])) is not piece:
+                missing += np.sum(~np.isfinite(piece), axis=0)
+            self._last.append(np.array(whole[-1], np.float64))
+        self._complete = not missing.any()
+        warn_of_missing(missing, len(values), names)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, rows: slice) -> NDArray[np.float32]:
+        if self._complete:
+            return centred(self._values[rows], self._centre)
+        piece, skip = divmod(rows.start or 0, self._piece)
+        values = filled(self._values[piece * self._piece : rows.stop], self._last[piece])
+        return centred(values[skip:], self._centre)

@@ -12,7 +12,6 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from tsad_common.chunks import Context
 from tsad_common.config import MethodConfig
 
 _CELLS_TO_A_BLOCK = 1 << 19
@@ -55,8 +54,8 @@ class Program:
     def __call__(self, first: Any, series: NDArray[np.float32], segments: NDArray[np.int32]) -> Any:
         """The result, in NumPy arrays, for the key or state `first` and `series` once padded."""
         extra = self.rows - len(series)
-        padded = np.pad(series, ((0, extra), (0, 0)))
-        ids = np.pad(segments, (0, extra), constant_values=-1)
+        padded = np.concatenate([series, np.zeros((extra, series.shape[1]), np.float32)])
+        ids = np.concatenate([segments, np.full(extra, -1, np.int32)])
         return jax.device_get(self.ready()(first, padded, ids))
 
 
@@ -69,7 +68,7 @@ def program(
     return _program(function, structure, shapes, shape, **static)
 
 
-@functools.lru_cache(maxsize=48)
+@functools.lru_cache(maxsize=64)
 def _program(
     function: Callable[..., Any], structure: Any, leaves: Any, shape: tuple[int, int], **static: Any
 ) -> Program:
@@ -81,9 +80,10 @@ def round_up(rows: int, smallest: int = 1024) -> int:
     return max(1 << (rows - 1).bit_length(), smallest)
 
 
-def block_rows(context: Context, channels: int) -> int:
+def block_rows(config: MethodConfig, channels: int) -> int:
     """The one length, context included, at which a model's series are scored."""
-    return round_up(max(min(_CELLS_TO_A_BLOCK // channels, _ROWS_TO_A_BLOCK), 4 * sum(context)))
+    context = sum(config.context) + config.phase
+    return round_up(max(min(_CELLS_TO_A_BLOCK // channels, _ROWS_TO_A_BLOCK), 4 * context))
 
 
 def _compiler_options(config: MethodConfig) -> dict[str, Any]:

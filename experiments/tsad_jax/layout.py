@@ -6,15 +6,9 @@ import csv
 import dataclasses
 import re
 
-import pyarrow.csv
-
 from tsad_common.errors import InputError
-from tsad_jax.columns import has_role, looks_like_time
-
-MISSING = [
-    *pyarrow.csv.ConvertOptions().null_values,
-    *("None", "-", "?", "NAN", " ", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"),
-]
+from tsad_jax.cells import MISSING, looks_like_time
+from tsad_jax.roles import has_role
 
 _DELIMITERS = "\t;|,"  # the comma last, because it may be a decimal mark
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)

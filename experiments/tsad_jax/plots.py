@@ -1,15 +1,62 @@
-"""Figures, for the report and for notebooks."""
+"""Figures, for the report and for notebooks. Plotly reads tags in text, so names are escaped."""
 
 import html
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike, NDArray
+from plotly.subplots import make_subplots
+
+from tsad_jax.cells import looks_like_time
+from tsad_jax.findings import Findings
+from tsad_jax.timeline import as_seconds
+
+_OVERVIEW_BUCKETS, _EVENT_BUCKETS = 20_000, 250
+_EVENTS_SHADED = 300
+_CELLS_TO_A_READ = 1 << 22
+_SCORE, _ALARM, _NORMAL = "#1f4e79", "#c0392b", "#2e8b57"
+_STYLE = {"template": "none", "showlegend": False, "margin": {"l": 60, "r": 20, "t": 30, "b": 45}}
+
+
+def score_plot(found: Findings) -> go.Figure:
+    """The score and the threshold over time, with the events shaded."""
+    figure = make_subplots(1, 1, subplot_titles=["Anomaly score"])
+    rows = _extremes(found.scores, _OVERVIEW_BUCKETS)
+    figure.add_trace(_line(_axis(found, rows)[0], found.scores[rows], _SCORE))
+    spans = [(found.events[i].first, found.events[i].stop) for i in found.worst(_EVENTS_SHADED)]
+    if found.scores.min() > 0 and found.scores.max() > 20 * found.detector.threshold_:
+        figure.update_yaxes(type="log")  # or one huge event would flatten all the others
+    return _finished(figure, found, spans, 320)
+
+
+def event_plot(found: Findings, number: int) -> go.Figure:
+    """Event `number`, from 0: its score, and its top channels against their normal ranges."""
+    event, detector = found.events[number], found.detector
+    margin, channels = max(event.stop - event.first, 100), event.suspects()[:3]
+    low, high = max(event.first - margin, 0), min(event.stop + margin, len(found.scores))
+    step = max(_CELLS_TO_A_READ // len(detector.names), 1)
+    cuts = (slice(start, min(start + step, high)) for start in range(low, high, step))
+    values = np.concatenate([found.table.values[cut][:, channels] for cut in cuts], dtype=float)
+    titles = ["Anomaly score", *(_text(detector.names[i]) for i in channels)]
+    figure = make_subplots(len(titles), 1, shared_xaxes=True, subplot_titles=titles)
+    for row, line in enumerate([found.scores[low:high], *values.T], start=1):
+        rows = _extremes(line, _EVENT_BUCKETS)
+        x = _axis(found, low + rows)[0]
+        figure.add_trace(_line(x, line[rows], _SCORE if row == 1 else "#444"), row, 1)
+    band = {"type": "rect", "x0": 0, "x1": 1, "fillcolor": _NORMAL, "opacity": 0.18}
+    band |= {"line": {"color": _NORMAL, "width": 1}, "layer": "below"}
+    figure.layout.shapes = [
+        band | {"xref": "paper", "yref": f"y{row}", "y0": bottom, "y1": top}
+        for row, (bottom, top) in enumerate(detector.normal_range_.T[channels].tolist(), start=2)
+    ]
+    return _finished(figure, found, [(event.first, event.stop)], 70 + 130 * len(titles))
 
 
 def deviation_heatmap(matrix: pd.DataFrame) -> go.Figure:
     """A heat map of `Detector.deviation_matrix`. A bright cross marks a channel that broke away."""
-    # Plotly reads tags in its text, so users' names are escaped for it.
-    names = [html.escape(str(name), quote=False) for name in matrix.columns]
+    names = [_text(name) for name in matrix.columns]
     cells = go.Heatmap(
         z=matrix.to_numpy(),
         x=names,
@@ -19,5 +66,77 @@ def deviation_heatmap(matrix: pd.DataFrame) -> go.Figure:
         colorbar={"title": "|D - SLS|"},
         hovertemplate="%{y} and %{x}: %{z:.3g}<extra></extra>",
     )
-    figure = go.Figure(cells).update_layout(width=640, height=560, margin={"t": 20})
-    return figure.update_xaxes(type="category").update_yaxes(type="category", autorange="reversed")
+    figure = go.Figure(cells).update_layout(_STYLE, width=640, height=520)
+    figure.update_xaxes(type="category", automargin=True)
+    return figure.update_yaxes(type="category", autorange="reversed", automargin=True)
+
+
+def latent_plot(codes: ArrayLike, scores: ArrayLike | None = None) -> go.Figure:
+    """Codes [T, D] on their two leading components. Collapsed codes make a single dot."""
+    z = np.asarray(codes, np.float64)
+    z, every = z - z.mean(axis=0), -(-len(z) // 5000)
+    x, y = np.pad(z @ np.linalg.eigh(z.T @ z)[1][:, ::-1], ((0, 0), (0, 1)))[::every, :2].T
+    marker: dict[str, Any] = {"size": 4, "color": _SCORE}
+    if scores is not None:
+        marker |= {"color": np.asarray(scores)[::every], "colorbar": {"title": "score"}}
+    figure = go.Figure(go.Scatter(x=x, y=y, mode="markers", marker=marker))
+    # On axes that fitted the points, rounding noise would look like a healthy cloud.
+    reach = 1.05 * max(np.abs([x, y]).max(), 1)
+    figure.update_xaxes(range=[-reach, reach], title="first component")
+    figure.update_yaxes(range=[-reach, reach], title="second component")
+    return figure.update_layout(_STYLE, width=600, height=540)
+
+
+def _finished(
+    figure: go.Figure, found: Findings, spans: list[tuple[int, int]], height: int
+) -> go.Figure:
+    ends = np.minimum(np.array([(0, 0), *spans]).ravel(), len(found.scores) - 1)
+    x, kind = _axis(found, ends)
+    band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "opacity": 0.2}
+    band |= {"fillcolor": _ALARM, "line": {"color": _ALARM, "width": 1}}
+    level = found.detector.threshold_
+    threshold = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": level, "y1": level}
+    figure.layout.shapes = [
+        *figure.layout.shapes,
+        *(band | {"x0": a, "x1": b} for a, b in x[2:].reshape(-1, 2).tolist()),
+        threshold | {"line": {"color": _ALARM, "dash": "dash", "width": 1.5}},
+    ]
+    figure.update_annotations(font_size=13, x=0, xanchor="left").update_xaxes(type=kind)
+    return figure.update_yaxes(zeroline=False).update_layout(_STYLE, height=height)
+
+
+def _axis(found: Findings, rows: NDArray[np.intp]) -> tuple[NDArray[np.float64], str]:
+    """Where `rows` lie: in milliseconds on the user's own clock, or else as numbers."""
+    table = found.table
+    if table.seconds is None or table.seconds[-1] < 0 or table.index.dtype.kind == "m":
+        return rows.astype(np.float64), "linear"
+    stamps, seconds = table.index[rows], table.seconds[rows]
+    if stamps.dtype.kind in "iuf":
+        return (1000 * seconds, "date") if table.seconds[0] > 3e8 else (seconds, "linear")
+    if stamps.dtype.kind == "M":
+        stamps = stamps.tz_localize(None)
+    elif looks_like_time(str(table.index[0]).split(":")[0]):
+        stamps = stamps.astype(str).str.replace(
+            r"(:\d\d(\.\d+)?) ?(Z|[-+]\d\d:?\d\d)$", r"\1", regex=True
+        )
+    else:
+        return 1000 * seconds, "date"
+    local = as_seconds(stamps, table.columns.dates, "month-first")[0]
+    return 1000 * (seconds if local is None else np.where(np.isnan(local), seconds, local)), "date"
+
+
+def _extremes(values: NDArray[Any], buckets: int) -> NDArray[np.intp]:
+    """The rows of the lowest and highest value of each bucket, so that no spike is lost."""
+    size = -(-len(values) // buckets)
+    parts = np.pad(values, (0, -len(values) % size), mode="edge").reshape(-1, size)
+    low, high = np.fmin(parts, np.inf).argmin(axis=1), np.fmax(parts, -np.inf).argmax(axis=1)
+    return np.unique(np.stack([low, high]) + size * np.arange(len(parts))[None])
+
+
+def _line(x: NDArray[np.float64], y: NDArray[Any], colour: str) -> go.Scatter:
+    hover, line = "%{x}<br>%{y:.6g}<extra></extra>", {"color": colour, "width": 1}
+    return go.Scatter(x=x, y=y, hovertemplate=hover, mode="lines", line=line)
+
+
+def _text(name: Any) -> str:
+    return html.escape(str(name), quote=False)

@@ -1,133 +1,114 @@
-"""Reading delimited text, plain or compressed, with or without a header."""
+"""Reading files: delimited text, plain or compressed, Parquet, xlsx and NumPy."""
 
+import codecs
 import contextlib
 import io
-import itertools
 import lzma
-import re
 import tarfile
-import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
+import charset_normalizer
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 from pandas.io.common import get_handle
 
 from tsad_common.errors import InputError
-from tsad_jax.columns import Table, as_table, is_time
-from tsad_jax.layout import MISSING, Layout, find_layout
+from tsad_jax.columns import ONE_SERIES, as_table, as_tables
+from tsad_jax.delimited import text_pieces
+from tsad_jax.table import Columns, Table
 
-DEFAULT_ENCODING = "utf-8-sig"
-
-_SAMPLE_LINES = 200
-_SUMMARY = re.compile(r"\s*((grand )?totals?|sum|average|mean|min|max)\W*", re.IGNORECASE)
-_BROKEN_ARCHIVE = (EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
+_BROKEN = (EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError, KeyError)
+_CELLS_TO_A_PIECE = 1 << 22
 
 
-def read_table(
-    path: Path, encoding: str = DEFAULT_ENCODING, wanted: list[str] | None = None
-) -> Table:
-    """The channels, times and labels of a file; with `wanted`, only those channels."""
-    frame = read_frame(path, encoding)
+def read_tables(
+    path: Path,
+    given: Columns | None = None,
+    fitted: Columns | None = None,
+    encoding: str | None = None,
+) -> dict[str, Table]:
+    """One table per machine of a file; with `fitted`, of the channels that a model knows."""
     with _naming(path):
-        return as_table(frame, wanted)
+        if path.suffix.lower() == ".npy":
+            return {ONE_SERIES: as_table(np.load(path, mmap_mode="r"))}
+        return as_tables(_pieces(path, encoding), given, fitted)
 
 
-def read_frame(path: Path, encoding: str = DEFAULT_ENCODING) -> pd.DataFrame:
+def read_table(path: Path, given: Columns | None = None, encoding: str | None = None) -> Table:
+    """The channels, times and labels of a file of one machine."""
+    return read_tables(path, given, None, encoding)[ONE_SERIES]
+
+
+def read_frame(path: Path, encoding: str | None = None) -> pd.DataFrame:
     """Every column of a file. Without a header, the columns are numbered from 0."""
-    lines = read_lines(path, encoding)
     with _naming(path):
-        layout = find_layout(lines[:_SAMPLE_LINES])
-        content = "".join(lines[layout.skip :]).rstrip("\r\n").encode()
-        del lines
-        frame = _with_decimal_points(_parse(content, layout), layout)
-        frame.columns = layout.header or range(frame.shape[1])
-        return _without_filler(frame, layout)
+        if path.suffix.lower() == ".npy":
+            return pd.DataFrame(as_table(np.load(path)).values)
+        return pd.concat(_pieces(path, encoding))
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a small text file, plain or compressed."""
+    with _naming(path), _as_utf8(path, None) as stream:
+        return stream.read().decode("utf-8-sig").splitlines()
+
+
+def _pieces(path: Path, encoding: str | None) -> Iterator[pd.DataFrame]:
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".pq"):
+        import pyarrow.parquet
+
+        file = pyarrow.parquet.ParquetFile(path)
+        if not file.metadata.num_rows:
+            raise InputError("There are no rows.")
+        rows = _CELLS_TO_A_PIECE // len(file.schema)
+        for batch in file.iter_batches(rows):
+            frame = batch.to_pandas()
+            frame = frame.reset_index(drop=frame.index.dtype.kind in "iu")
+            yield frame
+    elif suffix in (".xlsx", ".xlsm"):
+        # As text, a sheet's titles, units and totals are found as they are in any other file.
+        sheet = pd.read_excel(path, header=None, dtype=object, engine="openpyxl")
+        yield from text_pieces(io.BytesIO(sheet.to_csv(header=False, index=False).encode()))
+    else:
+        with _as_utf8(path, encoding) as stream:
+            yield from text_pieces(stream)
+
+
+@contextlib.contextmanager
+def _as_utf8(path: Path, encoding: str | None) -> Iterator[IO[bytes]]:
+    with get_handle(path, "rb", compression="infer", is_text=False) as handles:
+        stream: Any = handles.handle
+        sample = b"".join(stream.readlines(1 << 16))
+        if not sample.strip():
+            raise InputError("The file is empty.")
+        choices = [codecs.lookup(encoding).name] if encoding else ["utf_8", "utf_16", "cp1252"]
+        sample += stream.read(len(sample) % 2 * (b"\0" in sample))
+        text = charset_normalizer.from_bytes(sample, cp_isolation=choices, threshold=10).best()
+        if text is None or "\0" in str(text):
+            raise InputError("This is not text. Give CSV, Parquet, xlsx or .npy, or an --encoding.")
+        stream.seek(0)
+        yield (
+            stream
+            if text.encoding == "utf_8"
+            else codecs.EncodedFile(stream, "utf-8", text.encoding)
+        )
 
 
 @contextlib.contextmanager
 def _naming(path: Path) -> Iterator[None]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
     try:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-
-
-def read_lines(path: Path, encoding: str = DEFAULT_ENCODING) -> list[str]:
-    """The lines of a text file, plain or compressed."""
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.")
-    try:
-        with get_handle(path, "r", encoding=encoding, compression="infer") as handles:
-            return handles.handle.readlines()
     except UnicodeError as error:
-        raise InputError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8 CSV, or give "
-            "its encoding, such as --encoding utf-16 or --encoding cp1252."
-        ) from error
-    except LookupError as error:
-        raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from error
-    except (OSError, ValueError, ImportError, *_BROKEN_ARCHIVE) as error:
+        raise InputError(f"{path} mixes text encodings. Give one with --encoding.") from error
+    except (OSError, ValueError, LookupError, ImportError, pa.ArrowException, *_BROKEN) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
-
-
-def _parse(content: bytes, layout: Layout) -> pd.DataFrame:
-    def skip_if_blank(row: "pyarrow.csv.InvalidRow") -> str:
-        return "error" if row.text.strip(layout.delimiter + " ") else "skip"
-
-    names = [str(i) for i in range(len(layout.times))]
-    try:
-        return pyarrow.csv.read_csv(
-            io.BytesIO(content),
-            pyarrow.csv.ReadOptions(column_names=names),
-            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, invalid_row_handler=skip_if_blank),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(itertools.compress(names, layout.times), pa.string()),
-                decimal_point=layout.decimal,
-                null_values=MISSING,
-                strings_can_be_null=True,
-            ),
-        ).to_pandas()
-    except pa.ArrowInvalid as error:
-        cause = str(error).removeprefix("CSV parse error: ")[:200]
-        raise InputError(f"There is a broken or cut-off line. {cause}") from error
-
-
-def _with_decimal_points(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    """Convert the decimal commas of columns that were left as text, unless points occur too."""
-    text = frame.select_dtypes(include=["object", "string"]).astype("string")
-
-    def written_with(mark: str) -> bool:
-        return any(text[name].str.fullmatch(rf"\s*[-+]?\d+[{mark}]\d+\s*").any() for name in text)
-
-    if layout.decimal == "." and not written_with(","):
-        return frame
-    fractions = layout.decimal == "." and (frame.select_dtypes("floating") % 1 > 0).any(axis=None)
-    if fractions or written_with(".") or layout.delimiter == ",":
-        raise InputError(
-            "A comma or point in the numbers may separate thousands. Save them without thousands "
-            "separators, and with a point for decimals."
-        )
-    return frame.replace(r"^\s*([-+]?\d+),(\d+)\s*$", r"\1.\2", regex=True)
-
-
-def _without_filler(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    """Spreadsheets save empty rows, end lines with a separator, and put totals at the bottom."""
-    present = frame.notna().to_numpy()
-    used = present.any(axis=0) | [bool(name) for name in layout.header or [""] * frame.shape[1]]
-    used[: used.nonzero()[0].max(initial=0)] |= layout.header is None
-    # Without times to say otherwise, an empty row among the data is a row of missing values.
-    timed, rows = is_time(frame.iloc[:, 0]), present.any(axis=1)
-    rows[: rows.nonzero()[0].max(initial=0)] |= not timed
-    if not (rows.all() and used.all()):
-        frame = frame.iloc[rows, used].reset_index(drop=True)
-    while len(frame) > 1 and _SUMMARY.fullmatch(str(frame.iloc[-1, 0])):
-        frame = frame.iloc[:-1]
-    if timed and frame.iloc[-2:, 0].isna().tolist() == [False, True]:
-        warnings.warn("The last row has no time, so it was taken for totals.", stacklevel=2)
-        frame = frame.iloc[:-1]
-    return frame

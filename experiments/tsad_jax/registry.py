@@ -7,7 +7,10 @@ from typing import Any
 
 from tsad_common.config import MethodConfig, refuse_unknown
 
-METHODS = {"vace": "vace_jax", "oraclead": "oraclead_jax"}
+METHODS = {
+    **{name: f"{name}_jax" for name in ("vace", "oraclead", "cyfa")},
+    **{name: f"tsad_jax.baselines.{name}" for name in ("gdn", "kda", "pca", "random")},
+}
 """Each is a module with `Config`, `fit`, `score` and `explain`."""
 
 PRESETS = ["default", "paper"]

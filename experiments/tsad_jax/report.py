@@ -1,88 +1,58 @@
-"""`report.html`: the channels, the score and the events, in one file that works offline."""
+"""`report.html`: the score, the events and their channels, in one file that works offline."""
 
-import html
-import itertools
+import json
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
-import numpy as np
-import pandas as pd
 import plotly.graph_objects as go
-from numpy.typing import NDArray
-from plotly.subplots import make_subplots
+import plotly.offline
 
-from tsad_common.events import find_events
-from tsad_jax.columns import Table
-from tsad_jax.detector import Detector, channel_names
-from tsad_jax.plots import deviation_heatmap
-from tsad_jax.registry import method_module
+from tsad_jax import plots
+from tsad_jax.findings import Findings
 
-_BUCKETS = 3000
-_CHANNELS_SHOWN = 6
-_EVENTS_SHOWN = 200
-_ALARM = "#c0392b"
+_EVENTS_LISTED, _EVENTS_DRAWN = 500, 25
+_CHANNELS_IN_A_MATRIX = 40
+_ROWS_IN_A_MATRIX = 500
 
 
-def render(
-    title: str, detector: Detector, table: Table, scores: NDArray[np.float32], events: pd.DataFrame
-) -> str:
-    """The page for `events`, as `Detector.detect` gives them for `table` and its `scores`."""
-    worst = events.nlargest(_EVENTS_SHOWN, "severity")
-    names = channel_names(detector.channels_, table.values.shape[1])
-    ranked = itertools.chain(*itertools.zip_longest(*worst["channels"]), names)
-    shown = sorted(map(names.index, list(dict.fromkeys(filter(None, ranked)))[:_CHANNELS_SHOWN]))
-    spans = find_events(scores > detector.threshold_)[worst.index]
-
-    # Plotly reads tags in its text, so users' names are escaped for it as well.
-    titles = ["Anomaly score", *(html.escape(names[i], quote=False) for i in shown)]
-    figure = make_subplots(len(titles), 1, shared_xaxes=True, subplot_titles=titles)
-    for row, values in enumerate([scores, *(table.values[:, i] for i in shown)], start=1):
-        figure.add_trace(_line(values, table.index, "#1f4e79" if row == 1 else "#555"), row, 1)
-    band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "line_width": 0, "layer": "below"}
-    figure.update_layout(
-        shapes=[
-            band | {"x0": start - 0.5, "x1": stop - 0.5, "fillcolor": _ALARM, "opacity": 0.15}
-            for start, stop in spans
-        ],
-        height=60 + 130 * len(titles),
-        margin={"l": 50, "r": 20, "t": 30, "b": 40},
-        showlegend=False,
-        template="plotly_white",
-    )
-    figure.add_hline(detector.threshold_, line={"color": _ALARM, "dash": "dash"}, row=1, col=1)
-    figure.update_annotations(font_size=13, x=0, xanchor="left")
-    figure.update_xaxes(title_text="row", row=len(titles), col=1)
-
-    heatmap = None
-    if len(spans) and hasattr(method_module(detector.method), "deviation_matrix"):
-        matrix = detector.deviation_matrix(table, *spans[0].tolist())
-        heatmap = deviation_heatmap(matrix).to_html(full_html=False, include_plotlyjs=False)
-
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("tsad_jax"), autoescape=True)
-    return environment.get_template("report.html").render(
+def render(title: str, found: Findings) -> str:
+    """The report, as HTML."""
+    detector, drawn = found.detector, found.worst(_EVENTS_DRAWN)
+    figures = {"score": plots.score_plot(found)}
+    for number in drawn:
+        figures[f"channels-{number}"] = plots.event_plot(found, number)
+        if detector.offers("deviation_matrix"):
+            figures[f"matrix-{number}"] = _matrix(found, number)
+    listed = sorted(found.worst(_EVENTS_LISTED))
+    return page(
+        "report.html",
+        figures,
         title=title,
         detector=detector,
-        heatmap=heatmap,
-        rows=len(table),
-        count=len(events),
-        events=worst.sort_index().to_dict("records"),
-        plot=figure.to_html(full_html=False, config={"displaylogo": False}),
+        rows=len(found.scores),
+        count=len(found.events),
+        events={i: found.events[i].record(detector.names) for i in listed},
+        drawn=sorted(drawn),
     )
 
 
-def _line(values: NDArray[Any], index: pd.Index, colour: str) -> go.Scatter:
-    """A line through the lowest and highest row of each bucket, so that no spike is lost."""
-    size = -(-len(values) // _BUCKETS)
-    buckets = np.pad(values, (0, -len(values) % size), mode="edge").reshape(-1, size)
-    missing = np.isnan(buckets)
-    low, high = np.where(missing, np.inf, buckets), np.where(missing, -np.inf, buckets)
-    extremes = np.stack([low.argmin(axis=1), high.argmax(axis=1)]) + size * np.arange(len(buckets))
-    rows = np.unique(extremes)
-    return go.Scatter(
-        x=rows,
-        y=values[rows],
-        text=[html.escape(str(stamp), quote=False) for stamp in index[rows]],
-        hovertemplate="%{text}<br>%{y:.5g}<extra></extra>",
-        mode="lines",
-        line={"color": colour, "width": 1},
+def page(template: str, figures: Mapping[str, go.Figure], **values: Any) -> str:
+    """A page that holds Plotly, and draws each figure in the element of its id."""
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("tsad_jax"), autoescape=True)
+    return environment.get_template(template).render(
+        figures={name: json.loads(figure.to_json()) for name, figure in figures.items()},
+        plotly=plotly.offline.get_plotlyjs(),
+        **values,
     )
+
+
+def _matrix(found: Findings, number: int) -> go.Figure:
+    """The deviation matrix around the event's peak, for the channels that deviate most."""
+    event = found.events[number]
+    peak = event.first + int(found.scores[event.first : event.stop].argmax())
+    start = max(event.first, peak - _ROWS_IN_A_MATRIX // 2)
+    stop = min(event.stop, start + _ROWS_IN_A_MATRIX)
+    matrix = found.detector.deviation_matrix(found.table, start, stop)
+    shown = matrix.index.isin(matrix.sum().nlargest(_CHANNELS_IN_A_MATRIX).index)
+    return plots.deviation_heatmap(matrix.loc[shown, shown])

@@ -1,32 +1,162 @@
-"""A small synthetic plant with known faults, for `tsad demo` and examples."""
+"""A seeded generator of plants with known faults and root causes."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+
+from tsad_common.config import refuse_unknown
+from tsad_common.errors import InputError
+from tsad_common.files import replacing
+from tsad_common.root_causes import Cause
+from tsad_jax.datasets import SMD_FOLDERS, Series
+
+Floats = NDArray[np.float64]
+
+KINDS = {
+    "spike": (3, 9),
+    "outlier": (1, 2),
+    "shift": (60, 160),
+    "drift": (150, 260),
+    "stuck": (60, 160),
+    "frequency": (80, 180),
+    "correlation": (80, 180),
+}
+"""The kinds of fault, with the range of their lengths in rows."""
+
+SCENARIOS = {
+    "industrial": (28, 2, tuple(KINDS)),
+    "server": (15, 2, ("spike", "outlier", "shift", "drift")),
+    "correlation": (9, 1, ("correlation",)),
+}
+"""Channels, regimes and kinds of fault, shaped like the three data sets of CyFA's write-up."""
+
+_ROWS_TO_A_FAULT = 360
+
+
+class Fault(NamedTuple):
+    """One of the `KINDS`, from row `start` up to `stop`; `size` is in standard deviations."""
+
+    kind: str
+    start: int
+    stop: int
+    channels: tuple[int, ...]
+    size: float = 2.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Plant:
+    """Groups of about three channels follow one source each: two waves and a slow wander.
+
+    With several `regimes`, all channels move together between operating levels every 300 to 700
+    rows. Those switches are normal. `seed` fixes the plant, and `run` one recording of it.
+    """
+
+    channels: int
+    regimes: int = 1
+    seed: int = 0
+
+    def record(self, rows: int, faults: Sequence[Fault] = (), run: int = 0) -> Floats:
+        """`rows` rows, [T, C], that differ from the run without faults only inside the `faults`."""
+        design, rng = np.random.default_rng(self.seed), np.random.default_rng([self.seed, run, 1])
+        groups = max(self.channels // 3, 1)
+        periods = design.uniform(20, 90, groups)
+        gains = design.uniform(0.7, 1.3, self.channels) * design.choice([-1, 1], self.channels)
+        levels = design.normal(0, 1, (self.regimes, self.channels))
+
+        def sources(speed: float = 1.0) -> Floats:
+            turns = np.arange(rows)[:, None] * speed / periods + rng.uniform(0, 100, groups)
+            waves = np.sin(2 * np.pi * turns) + 0.4 * np.sin(2 * np.pi * turns * 0.38)
+            wander = pd.DataFrame(rng.normal(size=(rows + 200, groups))).ewm(span=40).mean()
+            return (waves + 2 * wander.to_numpy()[200:])[:, np.arange(self.channels) % groups]
+
+        stays = rng.integers(300, 700, rows // 300 + 1)
+        level = levels[np.repeat(np.arange(len(stays)) % self.regimes, stays)[:rows]]
+        base = pd.DataFrame(level).rolling(10, min_periods=1).mean().to_numpy()
+        base = base + rng.normal(0, 0.12, base.shape)
+        values = base + gains * sources()
+        others = {"correlation": base + gains * sources(), "frequency": base + gains * sources(2.5)}
+        for kind, start, stop, channels, size in faults:
+            refuse_unknown("fault", [kind], list(KINDS))
+            if not (0 <= start < stop <= rows and set(channels) <= set(range(self.channels))):
+                raise InputError(f"The {kind} of rows {start} to {stop} lies outside the data.")
+            cells = slice(start, stop), list(channels)
+            if kind in others:
+                values[cells] = others[kind][cells]
+            elif kind == "stuck":
+                values[cells] = values[start, cells[1]]
+            else:
+                shape = np.linspace(0.2, 1.5, stop - start)[:, None] if kind == "drift" else 1.0
+                values[cells] += size * shape * (2 if kind in ("spike", "outlier") else 1)
+        return values
+
+    def draw_faults(
+        self, first: int, rows: int, kinds: Sequence[str] = tuple(KINDS), run: int = 0
+    ) -> list[Fault]:
+        """One fault in every 360 rows from `first` up to `rows`, taking the `kinds` in turn."""
+        refuse_unknown("fault", kinds, list(KINDS))
+        rng, faults = np.random.default_rng([self.seed, run, 2]), []
+        for i, slot in enumerate(range(first, rows - _ROWS_TO_A_FAULT + 1, _ROWS_TO_A_FAULT)):
+            kind, start = kinds[i % len(kinds)], slot + int(rng.integers(40, 100))
+            count = 1 if kind == "correlation" else int(rng.integers(1, min(self.channels, 3) + 1))
+            channels = tuple(sorted(rng.choice(self.channels, count, replace=False).tolist()))
+            size = float(rng.uniform(1, 2.5) * rng.choice([-1, 1]))
+            faults.append(
+                Fault(kind, start, start + int(rng.integers(*KINDS[kind])), channels, size)
+            )
+        return faults
+
+
+def scenario(name: str, seed: int = 0, rows: int = 10_000) -> Series:
+    """One of the `SCENARIOS`: the first 60% is for training, and faults begin at 64%."""
+    refuse_unknown("scenario", [name], list(SCENARIOS))
+    channels, regimes, kinds = SCENARIOS[name]
+    plant, train_rows = Plant(channels, regimes, seed), rows * 6 // 10
+    faults = plant.draw_faults(rows * 64 // 100, rows, kinds)
+    causes = (Cause(f.start - train_rows, f.stop - train_rows, f.channels) for f in faults)
+    return Series(plant.record(rows, faults), _labels(rows, faults), train_rows, False, (*causes,))
+
 
 TRAIN_ROWS = 2000
-"""The rows before this one are normal."""
+"""The rows of `demo_plant` before this one are normal."""
 
-FAULTS = {
-    "the flow drops": (2500, 2620),
-    "the vibration changes frequency": (3300, 3450),
-    "the pressure sensor sticks": (4100, 4300),
+DEMO_FAULTS = {
+    "the flow drops": Fault("shift", 2500, 2620, (0,), -2.0),
+    "the vibration changes frequency": Fault("frequency", 3300, 3450, (4,)),
+    "the pressure sensor sticks": Fault("stuck", 4100, 4300, (1,)),
 }
 
 
 def demo_plant(seed: int = 0) -> pd.DataFrame:
-    """5,000 minutes of a pump: `time`, five sensors, and a `label` that marks the `FAULTS`."""
-    t = np.arange(5000)
-    noise = np.random.default_rng(seed).normal(size=(5, len(t)))
-    load = np.sin(2 * np.pi * t / 120) + 0.3 * np.sin(2 * np.pi * t / 47)
-    drop, faster, stuck = ((start <= t) & (t < stop) for start, stop in FAULTS.values())
-    pressure = 2 + 0.2 * load + 0.02 * noise[1]
-    sensors = {
-        "flow": 1300 + 80 * load + 8 * noise[0] - 160 * drop,
-        "pressure": np.where(stuck, pressure[stuck.argmax()], pressure),
-        "temperature": 60 + 2 * np.roll(load, 15) + 0.3 * noise[2],
-        "current": 14 + 1.5 * load + 0.2 * noise[3],
-        "vibration": np.sin(2 * np.pi * t / np.where(faster, 9, 20)) + 0.15 * noise[4],
-    }
-    frame = pd.DataFrame(sensors).round(3)
-    frame.insert(0, "time", pd.date_range("2025-01-06", periods=len(t), freq="min"))
-    return frame.assign(label=(drop | faster | stuck).astype(int))
+    """5,000 minutes of a pump: `time`, five sensors, and a `label` that marks the `DEMO_FAULTS`."""
+    faults = list(DEMO_FAULTS.values())
+    values = Plant(5).record(5000, faults, seed) * [80, 0.2, 2, 1.5, 1] + [1300, 2, 60, 14, 0]
+    names = ["flow", "pressure", "temperature", "current", "vibration"]
+    frame = pd.DataFrame(values.round(3), columns=names)
+    frame.insert(0, "time", pd.date_range("2025-01-06", periods=len(frame), freq="min"))
+    return frame.assign(label=_labels(len(frame), faults).astype(int))
+
+
+def _labels(rows: int, faults: Sequence[Fault]) -> Floats:
+    labels = np.zeros(rows)
+    for fault in faults:
+        labels[fault.start : fault.stop] = 1
+    return labels
+
+
+def write_suite(folder: Path, plants: int = 2) -> None:
+    """Write `plants` of each scenario, as `industrial/train/industrial-0.txt` and so on."""
+    for name, seed in itertools.product(SCENARIOS, range(plants)):
+        series = scenario(name, seed)
+        train, test = np.split(series.values, [series.train_rows])
+        causes = [f"{a}-{b}:" + ",".join(str(c + 1) for c in own) for a, b, own in series.causes]
+        parts: list[Any] = [train, test, series.labels[series.train_rows :], causes]
+        for part, rows in zip(SMD_FOLDERS, parts, strict=True):
+            (folder / name / part).mkdir(parents=True, exist_ok=True)
+            with replacing(folder / name / part / f"{name}-{seed}.txt") as scratch:
+                np.savetxt(scratch, rows, "%s" if rows is causes else "%.6g", ",")

@@ -30,7 +30,9 @@ def test_demo_finds_its_three_faults(tsad):
         "vibration",
         "pressure",
     ]
-    for event, (start, stop) in zip(events.itertuples(), synthetic.FAULTS.values(), strict=True):
+    for event, (_, start, stop, *_) in zip(
+        events.itertuples(), synthetic.DEMO_FAULTS.values(), strict=True
+    ):
         assert event.start <= str(times[(start + stop) // 2]) <= event.end
     assert "Plotly.newPlot" in Path("tsad-demo/report.html").read_text(encoding="utf-8")
 

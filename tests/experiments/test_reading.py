@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tsad_jax import InputError
-from tsad_jax.columns import as_labels
+from tsad_jax.cells import as_labels
 from tsad_jax.reading import read_table
 
 CLEAN = "time,a,b\n2024-03-04 00:00,1.5,2\n2024-03-04 00:30,2.5,-3\n2024-03-04 01:00,3.5,4\n"

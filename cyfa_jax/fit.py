@@ -1,0 +1,158 @@
+"""Training the encoder and the decoder, then calibrating on held-out rows."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from cyfa_jax.config import Config
+from cyfa_jax.losses import cycle_loss, prior_loss
+from cyfa_jax.network import Decoder, Encoder, cycle
+from cyfa_jax.scoring import fuse, row_parts
+from tsad_common.chunks import map_rows
+from tsad_common.contract import FitInfo, Hyper, State, checked_series, fit_status, resolve_hyper
+from tsad_common.evidence import Parts, fit_relation, fit_weights
+from tsad_common.folds import held_out_split
+from tsad_common.sampling import batches_per_epoch, pick
+from tsad_common.scaling import Scaling, fit_robust_scaling, fit_scaling, standardise
+from tsad_common.stuck import live_channels
+from tsad_common.thresholds import default_threshold
+from tsad_common.training import (
+    Progress,
+    TrainState,
+    apply_adamw,
+    cosine_rate,
+    run_steps,
+    start_training,
+)
+from tsad_common.windows import Runs, any_ahead, gather, take, trailing_mean
+
+# The prior asks for a spread of 1, and untrained codes have about 0.03.
+_COLLAPSED = 5e-3
+
+
+class Batch(NamedTuple):
+    """What one training step sees."""
+
+    windows: Array  # [B, W, C], standardised
+    real: Array  # [B], false for the filling of a short batch
+    scaling: Scaling  # to rebuild raw values from
+
+
+def init(key: Array, channels: int, config: Config) -> TrainState:
+    """An untrained network and its optimiser."""
+    encoder_key, decoder_key = jax.random.split(key)
+    x = jnp.zeros((1, config.window, channels * (1 + config.raw_branch)))
+    params = {
+        "encoder": Encoder(config).init(encoder_key, x)["params"],
+        "decoder": Decoder(config, channels).init(decoder_key, jnp.zeros((1, config.latent)))[
+            "params"
+        ],
+    }
+    return start_training(params, {})
+
+
+def train_step(
+    state: TrainState, batch: Batch, config: Config, hyper: Hyper | None = None
+) -> tuple[TrainState, Array]:
+    """One Adam step; returns the new state and the batch's loss."""
+    rates = resolve_hyper(config, hyper)
+    moved = jax.vmap(functools.partial(cycle_loss, distance=config.cycle_distance))
+
+    def loss(params: Any) -> Array:
+        rebuilt, z, cycled = cycle(params, batch.windows, batch.scaling, config)
+        each = rates["reconstruction_weight"] * ((rebuilt - batch.windows) ** 2).mean(axis=(1, 2))
+        each += rates["cycle_weight"] * jax.vmap(moved, (None, 0))(z, cycled).mean(axis=0)
+        return each.mean(where=batch.real) + rates["prior_weight"] * prior_loss(z, batch.real)
+
+    value, gradients = jax.value_and_grad(loss)(state.params)
+    done = state.step / config.steps if config.steps else jnp.zeros(())
+    rate = cosine_rate(rates["learning_rate"], done, config.final_rate)
+    return apply_adamw(state, gradients, {}, rate, jnp.zeros(())), value
+
+
+@functools.partial(jax.jit, static_argnames=("config", "progress"))
+def fit(
+    key: Array,
+    train: ArrayLike,
+    config: Config,
+    *,
+    segments: ArrayLike | None = None,
+    hyper: Hyper | None = None,
+    progress: Progress | None = None,
+) -> tuple[State, FitInfo]:
+    """Learn what normal data looks like. Safe under `jit`, and under `vmap` over keys or `hyper`.
+
+    Args:
+        key: A random key.
+        train: Normal rows, [T, C]. The share `config.holdout` is kept back for calibration.
+        config: The settings.
+        segments: A run id per row, [T], with -1 for padding. No window crosses a change of id.
+        hyper: Traced values for `learning_rate` and the three loss weights.
+        progress: Called after each training step.
+
+    Returns:
+        The state, and a `FitInfo` whose `diagnostics` hold `latent_spread`, which is near zero if
+        the codes have collapsed. Check `info.ok`: traced code cannot raise.
+    """
+    values, runs = checked_series(train, segments, config.min_train_rows, "Training")
+    init_key, batch_key = jax.random.split(key)
+    scale = fit_robust_scaling if config.scaling == "robust" else fit_scaling
+    scaling = scale(values, runs.fits(1))
+    rows = standardise(values, scaling)
+    held, allowed = held_out_split(runs, config.holdout, config.window, 4 * config.window)
+    allowed &= runs.before % config.stride == 0
+
+    if config.steps:
+        starts = pick(jax.random.uniform(batch_key, (config.steps, config.batch)), allowed)
+        real, per_epoch, epochs = jnp.ones(starts.shape, bool), jnp.asarray(config.steps), 1
+    else:
+        slots = -(-len(values) // config.batch) * config.batch
+        starts = jnp.nonzero(allowed, size=slots)[0].reshape(-1, config.batch)
+        real = jnp.arange(slots).reshape(starts.shape) < allowed.sum()
+        per_epoch, epochs = batches_per_epoch(allowed, config.batch), config.epochs
+
+    def step(state: TrainState) -> tuple[TrainState, Array]:
+        i = state.step % per_epoch
+        batch = Batch(gather(rows, take(starts, i), config.window), take(real, i), scaling)
+        return train_step(state, batch, config, hyper)
+
+    start = init(init_key, values.shape[1], config)
+    trained, losses, diverged_at = run_steps(
+        step, start, epochs * len(starts), epochs * per_epoch, progress
+    )
+    state = {
+        "scaling": scaling,
+        "params": trained.params,
+        "relation": fit_relation(rows, runs.fits(1) & ~held),
+        "live": live_channels(values, runs),
+    }
+    # An autoencoder has seen a window if it has seen any of its rows.
+    unseen = runs.fits(config.window) & ~any_ahead(~held, config.window)
+    has_score = jnp.roll(unseen, config.window - 1)
+    state, held_out, spread = _calibrate(state, values, runs, has_score, config)
+    collapsed = (spread < _COLLAPSED) & (rows.var(0, where=has_score[:, None]).mean() > 0.1)
+    status = fit_status(state, values, allowed.any() & has_score.any(), diverged_at, collapsed)
+    diagnostics = {"latent_spread": spread}
+    return state, FitInfo(status, diverged_at, losses, held_out, has_score, diagnostics)
+
+
+def _calibrate(
+    state: State, train: Array, runs: Runs, has_score: Array, config: Config
+) -> tuple[State, Array, Array]:
+    """Add the weights and the threshold; also return the held-out scores and the codes' spread."""
+
+    def block(rows: Array) -> Parts:
+        return row_parts(state, train, runs, rows, config)
+
+    parts = map_rows(block, any_ahead(has_score, config.smoothing), config.block(train.shape[1]))
+    state = state | {
+        "channel_weights": fit_weights(parts, has_score),
+        "usual_gap": parts["gap"].mean(where=has_score) + 1e-4,
+    }
+    held_out = trailing_mean(fuse(state, parts, config), runs, config.smoothing) * has_score
+    spread = jnp.sqrt(parts["code"].var(0, where=has_score[:, None]).mean())
+    return state | {"threshold": default_threshold(held_out, has_score)}, held_out, spread

@@ -1,0 +1,102 @@
+"""The encoder and the decoder. Convolutions have width 4, stride 2 and one row of zero padding."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array, lax
+
+from cyfa_jax.config import Config
+from tsad_common.recurrent import gru
+from tsad_common.scaling import Scaling
+from tsad_common.weights import Layout, uniform_params
+from tsad_common.windows import pad_axis
+
+
+class Encoder(nn.Module):
+    """From windows [B, W, F] to codes [B, D]: two convolutions, a GRU and a linear map.
+
+    The light encoder has no GRU. Kernels `conv{i}` are [4, in, out].
+    """
+
+    config: Config
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        config, hidden = self.config, self.config.hidden
+        layout = _layer("conv0", (4, x.shape[-1], hidden)) | _layer("conv1", (4, hidden, hidden))
+        if config.encoder == "gru":
+            layout |= _layer("gru_input", (hidden, 3 * hidden))
+            layout |= _layer("gru_state", (hidden, 3 * hidden))
+        summary = hidden if config.encoder == "gru" else hidden * config.window // 4
+        params = uniform_params(self, layout | _layer("code", (summary, config.latent)))
+        for name in ("conv0", "conv1"):
+            x = nn.relu(_halve(x, params[name]) + params[f"{name}_bias"][None])
+        if config.encoder == "gru":
+            inputs = x.swapaxes(0, 1) @ params["gru_input"] + params["gru_input_bias"][None]
+            x = gru(inputs, params["gru_state"], params["gru_state_bias"])
+        return x.reshape(len(x), -1) @ params["code"] + params["code_bias"]
+
+
+class Decoder(nn.Module):
+    """From codes [B, D] to windows [B, W, `channels`], by two transposed convolutions."""
+
+    config: Config
+    channels: int
+
+    @nn.compact
+    def __call__(self, z: Array) -> Array:
+        hidden = self.config.hidden
+        layout = _layer("expand", (z.shape[-1], hidden * self.config.window // 4))
+        layout |= _layer("up0", (4, hidden, hidden)) | _layer("up1", (4, hidden, self.channels))
+        params = uniform_params(self, layout)
+        x = (z @ params["expand"] + params["expand_bias"]).reshape(len(z), -1, hidden)
+        for name in ("up0", "up1"):
+            x = _double(nn.relu(x), params[name]) + params[f"{name}_bias"][None]
+        return x
+
+
+def encode(params: Any, windows: Array, scaling: Scaling, config: Config) -> Array:
+    """The codes [B, D] of standardised `windows` [B, W, C], real or rebuilt."""
+    if config.raw_branch:
+        sd, mean = scaling["sd"][None, None], scaling["mean"][None, None]
+        raw = windows * jnp.where(sd > 0, sd, 1) + mean
+        # A logarithm keeps raw values of any magnitude within a few units.
+        bounded = jnp.sign(raw) * jnp.log1p(jnp.abs(raw).clip(max=1e30)) / 10
+        windows = jnp.concatenate([windows, bounded], axis=-1)
+    return jnp.asarray(Encoder(config).apply({"params": params["encoder"]}, windows))
+
+
+def cycle(
+    params: Any, windows: Array, scaling: Scaling, config: Config
+) -> tuple[Array, Array, Array]:
+    """The rebuilt `windows` [B, W, C], their codes [B, D], and those of each cycle [N, B, D]."""
+
+    def once(z: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        decoder = Decoder(config, windows.shape[-1])
+        rebuilt = jnp.asarray(decoder.apply({"params": params["decoder"]}, z))
+        z = encode(params, rebuilt, scaling, config)
+        return z, (rebuilt, z)
+
+    z = encode(params, windows, scaling, config)
+    _, (rebuilt, cycled) = lax.scan(once, z, length=config.cycles)
+    return rebuilt[0], z, cycled
+
+
+def _layer(name: str, shape: tuple[int, ...]) -> Layout:
+    fan_in = shape[-2] * (shape[0] if len(shape) == 3 else 1)
+    return {name: (shape, fan_in), f"{name}_bias": ((1, shape[-1]), fan_in)}
+
+
+# Both are one matrix product over pairs of rows: XLA's convolutions are slow on CPU under vmap.
+def _halve(x: Array, kernel: Array) -> Array:
+    pairs = pad_axis(x, 1, 1, axis=1).reshape(len(x), -1, 2 * x.shape[-1])
+    both = pairs @ jnp.concatenate(kernel.reshape(2, -1, kernel.shape[-1]), axis=1)
+    early, late = jnp.split(both, 2, axis=-1)
+    return early[:, :-1] + late[:, 1:]
+
+
+def _double(x: Array, kernel: Array) -> Array:
+    early, late = jnp.split(x @ jnp.concatenate(kernel, axis=1), 2, axis=-1)
+    pairs = pad_axis(early, 0, 1, axis=1) + pad_axis(late, 1, 0, axis=1)
+    return pairs.reshape(len(x), -1, kernel.shape[-1])[:, 1:-1]

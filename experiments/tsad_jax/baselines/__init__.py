@@ -1,0 +1,1 @@
+"""Baselines, each a module under the same contract as the methods."""

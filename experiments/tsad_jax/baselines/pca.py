@@ -1,0 +1,81 @@
+"""PCA: what the leading components of the training rows leave of a row. A floor for the methods."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from tsad_common import contract
+from tsad_common.config import RowConfig
+from tsad_common.contract import FitInfo, Hyper, State
+from tsad_common.folds import cross_fit
+from tsad_common.gaussian import fit_gaussian
+from tsad_common.scaling import fit_scaling, standardise
+from tsad_common.training import Progress
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(RowConfig):
+    """Components are kept until they hold the share `variance`, but never all of them."""
+
+    variance: float = 0.9
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("variance", 0, 1)
+
+
+@functools.partial(jax.jit, static_argnames=("config", "progress"))
+def fit(
+    key: Array,
+    train: ArrayLike,
+    config: Config,
+    *,
+    segments: ArrayLike | None = None,
+    hyper: Hyper | None = None,
+    progress: Progress | None = None,
+) -> tuple[State, FitInfo]:
+    """Find the components. Nothing is random."""
+    values, runs = contract.checked_series(train, segments, config.min_train_rows, "Training")
+    contract.resolve_hyper(config, hyper)
+    real = runs.fits(1)
+    scaling = fit_scaling(values, real)
+    rows = standardise(values, scaling)
+
+    def components(kept: Callable[[int], Array]) -> State:
+        mean, chol = fit_gaussian(rows, kept(1))
+        directions, sds, _ = jnp.linalg.svd(chol)
+        earlier = (jnp.cumsum(sds**2) - sds**2) / jnp.sum(sds**2)
+        dropped = ((earlier >= config.variance) | (sds < 0.01)).at[-1].set(True)
+        residual = jnp.dot(directions * dropped[None], directions.T, precision="highest")
+        return {"mean": mean, "residual": residual}
+
+    model, held_out = cross_fit(components, lambda model: _errors(model, rows).sum(axis=1), real)
+    return contract.untrained_result(
+        model | {"scaling": scaling}, values, held_out, real, real.any()
+    )
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def score(
+    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
+) -> Array:
+    """The squared reconstruction error of each row, [T]."""
+    return explain(state, series, config, segments=segments).sum(axis=1)
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def explain(
+    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
+) -> Array:
+    """Each channel's squared reconstruction error, [T, C]."""
+    values, runs = contract.checked_for_scoring(state, series, segments, config)
+    return _errors(state, standardise(values, state["scaling"])) * runs.fits(1)[:, None]
+
+
+def _errors(model: State, rows: Array) -> Array:
+    return jnp.dot(rows - model["mean"][None], model["residual"], precision="highest") ** 2

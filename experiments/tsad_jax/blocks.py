@@ -1,0 +1,65 @@
+"""Scoring any stretch of a series by programs of fixed shape, for batches and streams alike."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsad_common.config import MethodConfig
+from tsad_common.contract import State
+from tsad_jax import compiled
+
+
+@dataclasses.dataclass
+class BlockScorer:
+    """A method's `score` or `explain`, for one state and blocks of `size` rows with context."""
+
+    function: Callable[..., Any]
+    state: State
+    config: MethodConfig
+    size: int
+    seconds: compiled.Seconds
+    _program: compiled.Program | None = None
+
+    @property
+    def step(self) -> int:
+        """The rows of a block that are not context."""
+        return self.size - sum(self.config.context) - self.config.phase + 1
+
+    def whole(self, rows: NDArray[np.float32], ids: NDArray[np.int32]) -> NDArray[np.float32]:
+        """The result for at most `size` rows with their run `ids`, in one call."""
+        if self._program is None:
+            with self.seconds.spent("compiling"):
+                shape = self.size, rows.shape[1]
+                self._program = compiled.program(
+                    self.function, self.state, shape, config=self.config
+                )
+                self._program.ready()
+        with self.seconds.spent("scoring"):
+            return self._program(self.state, rows, ids)[: len(rows)]
+
+    def between(
+        self, rows: Any, starts: NDArray[np.intp], first: int, stop: int
+    ) -> Iterator[tuple[slice, NDArray[np.float32]]]:
+        """Results from row `first` up to `stop` of clean `rows`, whose runs begin at `starts`."""
+        before, after = self.config.context
+        for start in range(first, stop, self.step):
+            end = min(start + self.step, stop)
+            origin = starts[starts.searchsorted(start, "right") - 1]
+            low = origin + max(start - before - origin, 0) // self.config.phase * self.config.phase
+            block = rows[low : end + after]
+            ids = starts.searchsorted(np.arange(low, low + len(block)), "right").astype(np.int32)
+            yield slice(start, end), self.whole(block, ids)[start - low : end - low]
+
+    def joined(
+        self, rows: Any, starts: NDArray[np.intp], first: int, stop: int
+    ) -> NDArray[np.float32]:
+        """The results of `between` as one array."""
+        result = np.empty(0, np.float32)
+        for at, part in self.between(rows, starts, first, stop):
+            if at.start == first:
+                result = np.empty((stop - first, *part.shape[1:]), np.float32)
+            result[at.start - first : at.stop - first] = part
+        return result

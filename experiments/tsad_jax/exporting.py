@@ -1,0 +1,65 @@
+"""A detector as one `jax.export` artefact, which runs with JAX alone."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, export, lax
+
+from tsad_jax.cleaning import LARGEST
+from tsad_jax.detector import Detector
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+# Further than this many ranges from zero, float32 cannot hold a channel's changes to 1e-4.
+_FLOAT32_REACH = 1e3
+
+
+def needs_float64(detector: Detector) -> bool:
+    """Whether some channel varies too little, for its size, to be given as float32."""
+    spread = np.asarray(detector.state_["scaling"]["range"])
+    return bool(np.any((spread > 0) & (np.abs(detector.centre_) > _FLOAT32_REACH * spread)))
+
+
+def exported(detector: Detector) -> export.Exported:
+    """A function from raw rows [T, C], for any T, to their `score` and `alarm`, each [T]."""
+    scorer, channels = detector.scorer("score"), len(detector.centre_)
+    (before, after), phase = scorer.config.context, scorer.config.phase
+    lead = -(-before // phase) * phase
+    step = (scorer.size - lead - after) // phase * phase
+    state = jax.device_get(detector.state_)
+    # Exported first and apart, so that the method runs in float32 whatever the input's type.
+    block = export.export(
+        jax.jit(lambda x, ids: scorer.function(state, x, scorer.config, segments=ids)),
+        platforms=PLATFORMS,
+    )(
+        jax.ShapeDtypeStruct((scorer.size, channels), np.float32),
+        jax.ShapeDtypeStruct((scorer.size,), np.int32),
+    )
+    kind = np.float64 if needs_float64(detector) else np.float32
+    centre = detector.centre_.astype(kind)
+
+    def fill(last: Array, row: Array) -> tuple[Array, Array]:
+        row = jnp.where(jnp.isfinite(row), row, last)
+        return row, (row - centre).clip(-LARGEST, LARGEST).astype(np.float32)
+
+    def run(rows: Array) -> dict[str, Array]:
+        count = rows.shape[0]
+        padded = jnp.pad(
+            lax.scan(fill, jnp.asarray(centre), rows)[1], ((lead, scorer.size), (0, 0))
+        )
+
+        def one(i: Any, scores: Array) -> Array:
+            index = i * step - lead + jnp.arange(scorer.size)
+            ids = jnp.where((index >= 0) & (index < count), 0, -1).astype(np.int32)
+            found = block.call(lax.dynamic_slice_in_dim(padded, i * step, scorer.size), ids)
+            return lax.dynamic_update_slice_in_dim(scores, found[lead : lead + step], i * step, 0)
+
+        blocks = (jnp.asarray(count) + step - 1) // step
+        scores = lax.fori_loop(0, blocks, one, jnp.zeros(count + step, np.float32))[:count]
+        return {"score": scores, "alarm": scores > np.float32(detector.threshold_)}
+
+    rows = f"rows >= {detector.config_.min_rows}"
+    with jax.enable_x64(kind is np.float64):
+        shape = export.symbolic_shape(f"rows, {channels}", constraints=[rows])
+        return export.export(jax.jit(run), platforms=PLATFORMS)(jax.ShapeDtypeStruct(shape, kind))

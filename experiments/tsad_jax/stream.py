@@ -1,0 +1,188 @@
+"""Scoring rows as they come, with the scores and events of one batch call."""
+
+import collections
+import dataclasses
+import hashlib
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tsad_common.contract import require_channels
+from tsad_common.errors import InputError
+from tsad_common.files import replacing
+from tsad_jax.cleaning import centred, filled, warn_of_missing
+from tsad_jax.columns import as_table
+from tsad_jax.table import Table
+from tsad_jax.tracking import Event, Tracker, event_table
+
+if TYPE_CHECKING:
+    from tsad_jax.detector import Detector
+
+FORMAT_VERSION = 1
+_EVENTS_KEPT = 1000
+_FEW_CALLS = 8
+
+
+class Stream:
+    """Made by `Detector.stream`. It holds only the rows that scores still depend on.
+
+    Attributes:
+        delay: A row's score is returned at most this many rows after it; 0 for a causal method.
+        scored: How many scores have been returned.
+        stamps: The times, index values or row numbers of the scores that were returned last.
+        ended: The events that the last call ended.
+        tracker: Its `open` is the event that is still going on, or None.
+    """
+
+    def __init__(self, detector: "Detector") -> None:
+        config, self._detector = detector.config_, detector
+        self._before, self._after = config.context
+        # A method that looks far ahead scores a few rows at a time: it adds little to the delay.
+        self._step = max(self._after // 32, 1)
+        self.delay, self.scored = self._after + self._step - 1, 0
+        self.stamps: list[Any] = []
+        self.ended: list[Event] = []
+        self.tracker = Tracker(detector.threshold_, detector.min_duration, detector.merge_gap)
+        small = max(sum(config.context) + config.phase + self._step - 1, config.min_rows)
+        self._scorers = {
+            name: (detector.scorer(name, small), detector.scorer(name))
+            for name in ("score", "explain")
+        }
+        self._kept, self._max_gap = self._before + config.phase, detector.max_gap
+        self._events: collections.deque[Event] = collections.deque(maxlen=_EVENTS_KEPT)
+        self._rows = np.zeros((0, len(detector.centre_)), np.float32)
+        self._waiting: list[Any] = []  # the stamps of the rows that have no score yet
+        self._starts = np.zeros(1, np.intp)  # of runs, counting from the first row that is held
+        self._last, self._time = detector.centre_, -np.inf
+        self._warned = np.zeros(len(detector.centre_), bool)
+
+    def update(self, rows: Any) -> NDArray[np.float32]:
+        """Take the next rows, [N, C], or one row, [C]; return the scores that are now final."""
+        table, detector = self._table(rows), self._detector
+        if len(table):
+            if (whole := filled(table.values, self._last)) is not table.values:
+                missing = np.sum(~np.isfinite(table.values), axis=0) * ~self._warned
+                warn_of_missing(missing, len(table), detector.names)
+                self._warned |= missing > 0
+            if table.seconds is not None and self._max_gap is not None:
+                latest = np.fmax.accumulate(np.r_[self._time, table.seconds])
+                gaps = np.flatnonzero(table.seconds - latest[:-1] > self._max_gap)
+                self._starts = np.union1d(self._starts, len(self._rows) + gaps)
+                self._time = float(latest[-1])
+            seen = self.scored + len(self._waiting)
+            own = isinstance(rows, pd.DataFrame | pd.Series | Table)
+            self._waiting += table.index.tolist() if own else range(seen, seen + len(table))
+            self._rows = np.concatenate([self._rows, centred(whole, detector.centre_)])
+            self._last = np.array(whole[-1], np.float64)
+        final = len(self._waiting) - min(self._after, len(self._rows) - self._starts[-1])
+        return self._score(final if final >= self._step else 0)
+
+    def flush(self) -> NDArray[np.float32]:
+        """End the series: return the remaining scores and end any event. Later rows start anew."""
+        scores = self._score(len(self._waiting))
+        if not self._waiting:
+            self._starts = np.union1d(self._starts, [len(self._rows)])
+            self._events += (ended := self.tracker.close())
+            self.ended += ended
+        return scores
+
+    @property
+    def waiting(self) -> int:
+        """How many rows have no score yet."""
+        return len(self._waiting)
+
+    @property
+    def events(self) -> pd.DataFrame:
+        """The last 1,000 events that have ended, as `Detector.detect` gives them."""
+        return event_table(self._events, self._detector.names)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state to the file `path`, for `Detector.stream(path)`."""
+        events = [*self._events, *filter(None, [self.tracker.open])]
+        notes = {
+            "format_version": FORMAT_VERSION,
+            "model": self._model(),
+            "scored": self.scored,
+            "waiting": self._waiting,
+            "time": self._time,
+            "events": [dataclasses.asdict(event) for event in events],
+            "open": self.tracker.open is not None,
+        }
+        arrays = {"rows": self._rows, "starts": self._starts, "last": self._last}
+        with replacing(Path(path)) as scratch, scratch.open("wb") as file:
+            np.savez(file, notes=json.dumps(notes, default=_encoded), **arrays)  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, detector: "Detector", path: str | os.PathLike[str]) -> Self:
+        """The stream that `save` wrote."""
+        stream = cls(detector)
+        try:
+            with np.load(path) as file:
+                notes = json.loads(str(file["notes"]), object_hook=_decoded)
+                stream._rows, stream._starts = file["rows"], file["starts"]
+                stream._last = file["last"]
+        except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
+            raise InputError(f"{path} is not a stream's state, or it is damaged.") from error
+        if notes["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} was saved by a newer version. Upgrade tsad-jax.")
+        if notes["model"] != stream._model():
+            raise InputError(f"{path} was saved with another model. Start a new stream.")
+        events = [Event(**e | {"blame": np.array(e["blame"])}) for e in notes["events"]]
+        stream.tracker.open = events.pop() if notes["open"] else None
+        stream.scored = stream.tracker.rows = notes["scored"]
+        stream._waiting, stream._time = notes["waiting"], notes["time"]
+        stream._events += events
+        return stream
+
+    def _table(self, rows: Any) -> Table:
+        channels = len(self._last)
+        if isinstance(rows, pd.Series) and rows.index.dtype.kind not in "Mm" and channels > 1:
+            rows = rows.to_frame().T.infer_objects()  # one row of a DataFrame
+        elif not isinstance(rows, pd.DataFrame | pd.Series | Table) and np.ndim(rows) < 2:
+            rows = np.reshape(rows, (-1, channels if channels == 1 else np.size(rows) or channels))
+        table = as_table(rows, self._detector.columns, self._detector.columns_, sort=False)
+        require_channels(table.values.shape[1], channels)
+        return table
+
+    def _score(self, count: int) -> NDArray[np.float32]:
+        """Score the first `count` waiting rows, and drop the rows that nothing needs any more."""
+        self.stamps, self.ended = [], []
+        if count <= 0 or self.scored + len(self._waiting) < self._detector.config_.min_rows:
+            return np.zeros(0, np.float32)
+        first = len(self._rows) - len(self._waiting)
+
+        def run(name: str) -> NDArray[np.float32]:
+            small, large = self._scorers[name]
+            scorer = small if count <= _FEW_CALLS * small.step else large
+            return scorer.joined(self._rows, self._starts, first, first + count)
+
+        scores, self.stamps = run("score"), self._waiting[:count]
+        self.tracker.threshold = self._detector.threshold_
+        self.ended = self.tracker.feed(scores, self.stamps, lambda: run("explain"))
+        self._events += self.ended
+        self._waiting, self.scored = self._waiting[count:], self.scored + count
+        drop = max(first + count - self._kept, 0)
+        self._rows, starts = self._rows[drop:].copy(), self._starts - drop
+        self._starts = starts[starts.searchsorted(0, "right") - 1 :]
+        return scores
+
+    def _model(self) -> str:
+        leaves = [self._detector.centre_, *jax.tree.leaves(self._detector.state_)]
+        return hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in leaves)).hexdigest()
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, pd.Timestamp):
+        return {"moment": value.isoformat()}
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def _decoded(value: dict[str, Any]) -> Any:
+    return pd.Timestamp(value["moment"]) if "moment" in value else value

@@ -122,8 +122,8 @@ def _converted(name: str, value: Any, kind: Any) -> Any:
     if typing.get_origin(kind) is tuple:
         parts = value.strip("()[]").split(",") if isinstance(value, str) else value
         if isinstance(parts, Sequence):
-            return tuple(_converted(name, part, int) for part in parts)
-        wanted = "whole numbers separated by commas"
+            return tuple(_converted(name, part, typing.get_args(kind)[0]) for part in parts)
+        wanted = "numbers separated by commas"
     elif typing.get_origin(kind) is Literal:
         if value in typing.get_args(kind):
             return value

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from tsad_jax.detector import Detector
     from tsad_jax.table import Columns
 
-DEFAULT_METHOD = "vace"
+DEFAULT_METHOD = "auto"
 
 __all__ = ["Columns", "Detector", "FitError", "InputError"]
 

@@ -154,7 +154,7 @@ def get(
     _load("results").check_writable(out)
     with _load("terminal").stage(f"Getting {name}") as progress:
         folder = _load("downloads").get(name, out, progress)
-    print(f"The data is in {folder}, under its publishers' licence.")
+    print(f"The data is in {folder}.")
 
 
 def main() -> None:

@@ -8,8 +8,9 @@ from typing import Any
 from tsad_common.config import MethodConfig, refuse_unknown
 
 METHODS = {
+    "auto": "tsad_jax.auto",
     **{name: f"{name}_jax" for name in ("vace", "oraclead", "cyfa")},
-    **{name: f"tsad_jax.baselines.{name}" for name in ("gdn", "kda", "pca", "random")},
+    **{name: f"tsad_jax.baselines.{name}" for name in ("gdn", "kda", "knn", "pca", "random")},
 }
 """Each is a module with `Config`, `fit`, `score` and `explain`."""
 

@@ -35,9 +35,10 @@ class Entry:
     trials: list[dict[str, Any]]  # settings to choose among, on validation data
     tuned_as: str | None  # or the entry whose choice this one takes
     published: dict[str, float]
+    own: dict[str, Any]  # the settings that such a choice must not undo
 
     def with_trial(self, trial: Mapping[str, Any], name: str | None = None) -> Variant:
-        settings = {**self.variant.settings, **trial}
+        settings = {**self.variant.settings, **trial, **(self.own if self.tuned_as else {})}
         return dataclasses.replace(self.variant, name=name or self.variant.name, settings=settings)
 
 
@@ -133,7 +134,7 @@ def _entries(top: dict[str, Any], own: dict[str, Any]) -> list[Entry]:
             filter(None, [own.get("name", method), _label(point if "name" in own else changed)])
         )
         variant = Variant(name, method, preset, top["settings"] | changed, **rule)
-        entry = Entry(variant, trials, own.get("tuned_as"), own.get("published", {}))
+        entry = Entry(variant, trials, own.get("tuned_as"), own.get("published", {}), changed)
         for trial in ({}, *trials):
             entry.with_trial(trial).detector()  # refuses bad settings before any work is done
         entries.append(entry)

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
 from tsad_common import InputError
 from tsad_common.events import find_events
-from tsad_common.metrics import NAMES, evaluate, vus_window
+from tsad_common.metrics import NAMES, evaluate, evaluate_at, tagged, vus_window
 
 
 def test_all_reference_cases_match_tsb_ad(golden):
@@ -69,3 +69,19 @@ def test_windows_match_tsb_ad_on_real_files(shared_data):
     for row in index.itertuples():
         first = pd.read_csv(shared_data / "tsb_ad_m" / f"{row.file}.xz", usecols=[0], nrows=20_000)
         assert vus_window(first) == row.vus_window, row.file
+
+
+def test_random_scores_on_one_long_event_are_at_chance_but_for_point_adjustment():
+    scores, labels = np.random.default_rng(0).random(10_000), np.arange(10_000) // 1000 == 5
+    found = tagged(evaluate(scores, labels, 20))
+    assert found["VUS-PR"] == pytest.approx(0.1, abs=0.02) and found["Standard-F1@best"] < 0.2
+    assert found["PA-F1@best"] > 0.9 and "Standard-F1" not in found
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), max_size=60))
+def test_a_given_threshold_matches_scikit_learn_and_the_search(rows):
+    alarms, labels = zip((False, False), *rows, (True, True), (False, False), strict=True)
+    found, best = evaluate_at(alarms, labels, 0.5), evaluate(alarms, labels, 2)
+    assert found["Standard-F1@threshold"] == pytest.approx(f1_score(labels, alarms))
+    for name in NAMES[5:]:
+        assert found[f"{name}@threshold"] == pytest.approx(best[name])

@@ -29,7 +29,7 @@ def test_causes_are_matched_to_labels_by_overlap():
 
 def test_the_baseline_on_smd(shared_data):
     rates = []
-    for series in (source.load() for source in find_sources(shared_data / "smd")):
+    for series in (source.load() for source in find_sources([shared_data / "smd"])):
         blame = zscore_blame(*np.split(series.values, [series.train_rows]))
         rates.append(evaluate(blame, series.causes)["HitRate@100"])
     assert np.mean(rates) == pytest.approx(0.69, abs=0.01)

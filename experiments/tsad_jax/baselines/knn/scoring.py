@@ -1,0 +1,94 @@
+"""Scoring a series with a fitted state."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from tsad_common.backend import sized
+from tsad_common.chunks import map_chunks
+from tsad_common.contract import State, checked_for_scoring
+from tsad_common.evidence import Parts
+from tsad_common.scaling import standardise
+from tsad_common.windows import Runs, rows_from_windows
+from tsad_jax.baselines.knn.config import Config, Scale
+from tsad_jax.baselines.knn.nearest import describe, distances, window_starts
+
+# Keeps a product finite and above zero where windows repeat exactly.
+_FLOOR = 0.1
+_CHUNK = 4096
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def score(
+    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
+) -> Array:
+    """The product of each description's distance at each length, raised to its exponent, [T]."""
+    values, runs = checked_for_scoring(state, series, segments, config)
+
+    def one(chunk: Array, runs: Runs) -> Array:
+        total = runs.fits(1).astype(jnp.float32)
+        for scale in config.scales:
+            own = state["scales"][str(scale.window)]
+            parts, starts, real = _judged(state, chunk, runs, scale)
+            total *= factor(own, summed(own, parts), starts, real, runs, scale, config)
+        return total
+
+    return map_chunks(one, values, runs, config.context, _chunk_rows(config))
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def explain(
+    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
+) -> Array:
+    """Each channel's squared distances at the shortest length, in held-out units, [T, C]."""
+    values, runs = checked_for_scoring(state, series, segments, config)
+    scale = min(config.scales, key=lambda scale: scale.window)
+    weights = state["scales"][str(scale.window)]["weights"]
+
+    def one(chunk: Array, runs: Runs) -> Array:
+        parts, starts, real = _judged(state, chunk, runs, scale)
+        blame = sum(x * weights[name][None] for name, x in parts.items())
+        return _on_rows(jnp.asarray(blame), starts, real, runs, scale, 0.0)
+
+    context = config.context._make([scale.window - 1, scale.window])
+    return map_chunks(one, values, runs, context, _chunk_rows(config))
+
+
+def summed(own: State, parts: Parts) -> Parts:
+    """Each description's distance over all channels, [N]."""
+    return {
+        name: jnp.sqrt(
+            jnp.sum(x * (own["weights"][name] * own["trust"] ** 2)[None], axis=1) + _FLOOR**2
+        )
+        for name, x in parts.items()
+    }
+
+
+def factor(
+    own: State, sums: Parts, starts: Array, real: Array, runs: Runs, scale: Scale, config: Config
+) -> Array:
+    """One length's share of each row's score, [T]; 1 where it has nothing to say."""
+    relative = jnp.stack([sums[name] / own["usual"][name] for name in scale.weights], axis=1)
+    rows = _on_rows(relative, starts, real & own["usable"], runs, scale, float(not scale.gated))
+    rows = jnp.maximum(rows / config.gate, 1) if scale.gated else rows
+    return jnp.prod(rows ** jnp.array([list(scale.weights.values())]), axis=1)
+
+
+def _judged(state: State, chunk: Array, runs: Runs, scale: Scale) -> tuple[Parts, Array, Array]:
+    bank, (starts, real) = state["scales"][str(scale.window)], window_starts(runs, scale)
+    query = describe(standardise(chunk, state["scaling"]), starts, scale)
+    return distances(query, bank, scale, bank["mask"][:, None]), starts, real
+
+
+def _on_rows(x: Array, starts: Array, real: Array, runs: Runs, scale: Scale, fill: float) -> Array:
+    rows = len(runs.before)
+    slots = jnp.full(rows, -1).at[jnp.where(real & (starts >= 0), starts, rows)]
+    slot = slots.set(jnp.arange(len(starts)), mode="drop")
+    return rows_from_windows(x[slot], runs, scale.window, known=slot >= 0, fill=fill)
+
+
+def _chunk_rows(config: Config) -> int:
+    return max(sized(_CHUNK), 4 * sum(config.context))

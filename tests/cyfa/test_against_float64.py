@@ -1,0 +1,105 @@
+"""CyFA written again with loops, in float64 NumPy."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import cyfa_jax
+
+SMALL = {"window": 8, "hidden": 6, "latent": 3, "epochs": 2, "stride": 1}
+
+
+def convolve(x, kernel, bias):
+    padded = np.pad(x, ((1, 1), (0, 0)))
+    rows = [sum(padded[t + i] @ kernel[i] for i in range(4)) for t in range(0, len(x), 2)]
+    return np.array(rows) + bias
+
+
+def convolve_transposed(x, kernel, bias):
+    out = np.zeros((2 * len(x) + 2, kernel.shape[-1]))
+    for t, row in enumerate(x):
+        for i in range(4):
+            out[2 * t + i] += row @ kernel[i]
+    return out[1:-1] + bias
+
+
+def encode(p, x, scaling, config):
+    raw = x * scaling["sd"] + scaling["mean"]
+    x = np.hstack([x, np.sign(raw) * np.log1p(np.abs(raw)) / 10])
+    for name in ("conv0", "conv1"):
+        x = np.maximum(convolve(x, p[name], p[f"{name}_bias"]), 0)
+    if config.encoder == "gru":
+        state = np.zeros(config.hidden)
+        for row in x:
+            a = np.split(row @ p["gru_input"] + p["gru_input_bias"][0], 3)
+            b = np.split(state @ p["gru_state"] + p["gru_state_bias"][0], 3)
+            update = expit(a[1] + b[1])
+            state = (1 - update) * np.tanh(a[2] + expit(a[0] + b[0]) * b[2]) + update * state
+        x = state
+    return x.ravel() @ p["code"] + p["code_bias"][0]
+
+
+def decode(p, z, config):
+    x = (z @ p["expand"] + p["expand_bias"]).reshape(-1, config.hidden)
+    for name in ("up0", "up1"):
+        x = convolve_transposed(np.maximum(x, 0), p[name], p[f"{name}_bias"])
+    return x
+
+
+def cycles(state, window, config):
+    params, scaling = state["params"], state["scaling"]
+    codes, rebuilt = [encode(params["encoder"], window, scaling, config)], []
+    for _ in range(config.cycles):
+        rebuilt.append(decode(params["decoder"], codes[-1], config))
+        codes.append(encode(params["encoder"], rebuilt[-1], scaling, config))
+    return rebuilt[0], codes
+
+
+@pytest.fixture(scope="module", params=[("gru", 1, "mse"), ("light", 3, "cosine")], ids=str)
+def case(request, waves):
+    own = dict(zip(("encoder", "cycles", "cycle_distance"), request.param, strict=True))
+    config, series = cyfa_jax.Config.paper(**SMALL, **own), 5 * waves(300) + 20
+    state, _ = cyfa_jax.fit(jax.random.key(0), series, config)
+    exact = jax.tree.map(lambda x: np.asarray(x, np.float64), state)
+    rows = (series - exact["scaling"]["mean"]) / exact["scaling"]["sd"]
+    return config, series, state, exact, np.stack([rows[t : t + 8] for t in range(30)])
+
+
+def test_scores(case):
+    config, series, state, exact, windows = case
+    each = []
+    for window in windows:
+        rebuilt, codes = cycles(exact, window, config)
+        each.append(
+            0.6 * np.linalg.norm(codes[0] - codes[-1]) + 0.4 * np.linalg.norm(window - rebuilt)
+        )
+    expected = np.convolve(each, np.ones(5) / 5, "valid")
+    np.testing.assert_allclose(cyfa_jax.score(state, series, config)[11:37], expected, rtol=1e-5)
+
+
+def test_loss(case):
+    config, _, state, exact, windows = case
+
+    def distance(a, b):
+        cosine = a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+        return np.mean((a - b) ** 2) if config.cycle_distance == "mse" else 1 - cosine
+
+    each, z = [], []
+    for window in windows[:25]:
+        rebuilt, codes = cycles(exact, window, config)
+        moved = np.mean([distance(codes[0], later) for later in codes[1:]])
+        each.append(np.mean((window - rebuilt) ** 2) + 0.5 * moved)
+        z.append(codes[0])
+    expected = np.mean(each) + 0.01 * np.mean(np.mean(z, 0) ** 2 + (np.var(z, 0) - 1) ** 2)
+    start = cyfa_jax.init(jax.random.key(0), 3, config)._replace(params=state["params"])
+    batch = cyfa_jax.Batch(windows.astype(np.float32), np.arange(30) < 25, state["scaling"])
+    _, loss = jax.jit(cyfa_jax.train_step, static_argnums=2)(start, batch, config)
+    assert loss == pytest.approx(expected, rel=1e-5)
+
+
+def test_formulas_by_hand_and_their_gradients_at_zero():
+    z, x = np.array([3.0, 0.0]), np.ones((2, 2))
+    assert cyfa_jax.cycle_loss(z, np.array([0.0, 4.0])) == 12.5
+    assert cyfa_jax.cycle_score(x, 0 * x, z, np.array([0.0, 4.0])) == pytest.approx(3.8)
+    assert not jax.grad(cyfa_jax.cycle_score, 2)(x, x, z, z).any()

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+from tsad_jax import Detector, FitError
+from tsad_jax.plots import latent_plot
+
+
+def test_a_forced_collapse_is_detected(waves):
+    forced = {"reconstruction_weight": 0, "prior_weight": 0, "cycle_weight": 10}
+    with pytest.raises(FitError, match="collapsed"):
+        Detector("cyfa", settings=forced).fit(waves(1000))
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_constant_channels_and_huge_raw_values(waves, preset):
+    train, test = (waves(1000, seed=i).astype(float) * [1, 1, 0] + 1e9 for i in range(2))
+    test[400:440, 0] += 3
+    test[700:740, 2] += 1
+    detector = Detector("cyfa", preset, settings={"scaling": "robust"}).fit(train)
+    alarms = detector.predict(test)
+    assert alarms[400:440].any() and alarms[700:740].any() and alarms[60:400].mean() < 0.05
+
+
+def test_the_latent_plot_shows_a_spread(waves):
+    codes = Detector("cyfa").fit(waves(1000)).embed(waves(500, seed=1))
+    (dots,) = latent_plot(codes).data
+    assert codes.shape == (500, 16) and np.std(dots.x) >= np.std(dots.y) > 0.1

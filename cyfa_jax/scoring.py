@@ -10,13 +10,13 @@ from jax.typing import ArrayLike
 
 from cyfa_jax.config import Config
 from cyfa_jax.network import cycle
+from tsad_common.causal import causal_blame, causal_scores
 from tsad_common.chunks import map_rows
 from tsad_common.contract import State, checked_for_scoring
 from tsad_common.evidence import Parts, relation_errors, weighted_evidence
 from tsad_common.neighbours import safe_sqrt
-from tsad_common.scaling import scaled_windows
-from tsad_common.stuck import raised_blame, raised_scores, stuck_channels
-from tsad_common.windows import Runs, trailing_mean
+from tsad_common.scaling import scaled_windows, standardise
+from tsad_common.windows import Runs, take
 
 
 def cycle_score(
@@ -28,9 +28,14 @@ def cycle_score(
     return _blend(jnp.sum((z - z_cycled) ** 2), jnp.sum((x - x_rebuilt) ** 2), latent_weight)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@functools.partial(jax.jit, static_argnames=("config", "skip"))
 def score(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
+    state: State,
+    series: ArrayLike,
+    config: Config,
+    *,
+    segments: ArrayLike | None = None,
+    skip: int = 0,
 ) -> Array:
     """One score per row, from the window that ends at it; higher is more anomalous.
 
@@ -39,17 +44,17 @@ def score(
         series: [T, C]. A run's first row stands in for the rows before it.
         config: The one given to `fit`.
         segments: A run id per row, [T], with -1 for padding, which scores 0.
+        skip: This many first rows are only context. They cost nothing, and score 0.
     """
     values, runs = checked_for_scoring(state, series, segments, config)
 
     def block(rows: Array) -> Array:
         return fuse(state, row_parts(state, values, runs, rows, config), config)
 
-    scores = map_rows(block, runs.fits(1), config.block(values.shape[1]))
-    scores = trailing_mean(scores, runs, config.smoothing)
-    if not config.stuck_guard:
-        return scores
-    return raised_scores(scores, stuck_channels(state["live"], values, runs), state["threshold"])
+    size = config.block(values.shape[1])
+    return causal_scores(
+        block, state, values, runs, size, config.smoothing, config.stuck_guard, skip
+    )
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -60,12 +65,13 @@ def explain(
     values, runs = checked_for_scoring(state, series, segments, config)
 
     def block(rows: Array) -> Array:
-        return _evidence(state, row_parts(state, values, runs, rows, config), config)
+        evidence = _evidence(state, row_parts(state, values, runs, rows, config), config)
+        # One wild value spoils the rebuilding of all channels, so blame leans to the one far out.
+        far = standardise(take(values, rows), state["scaling"]).clip(-30, 30) / 3
+        return evidence * (1 + far**2 * config.calibrated)
 
-    blame = map_rows(block, runs.fits(1), config.block(values.shape[1]))
-    if not config.stuck_guard:
-        return blame
-    return raised_blame(blame, stuck_channels(state["live"], values, runs))
+    size = config.block(values.shape[1])
+    return causal_blame(block, state, values, runs, size, config.stuck_guard)
 
 
 @functools.partial(jax.jit, static_argnames="config")

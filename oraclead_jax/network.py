@@ -7,10 +7,11 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from oraclead_jax.config import Config
 from oraclead_jax.lstm import lstm
+from tsad_common.backend import map_in_cache
 from tsad_common.weights import Layout, uniform_params
 
 Params = dict[str, Array]
@@ -84,7 +85,9 @@ class Decoder(nn.Module):
         def error(entry: tuple[Params, Array, Array], importance: Array) -> Array:
             return jnp.sum((decode(*entry[:2]) - entry[2]) ** 2 * importance)
 
-        return lax.map(lambda entry: error(entry, importance.T), (params, starts, windows.T)).sum()
+        return map_in_cache(
+            lambda entry: error(entry, importance.T), (params, starts, windows.T)
+        ).sum()
 
 
 def forward(params: Any, windows: Array, config: Config) -> tuple[Array, Array]:
@@ -114,7 +117,7 @@ def _per_channel(function: Callable[..., Array], weights: Params, *arrays: Array
     if len(weights["lstm0"]) > 1:
         # One channel at a time keeps its gates in cache. Recomputing them for the backward pass
         # is faster than storing those of every channel.
-        return lax.map(jax.checkpoint(lambda entry: function(*entry)), (weights, *arrays))
+        return map_in_cache(jax.checkpoint(lambda entry: function(*entry)), (weights, *arrays))
     merged = (jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], len(x) * x.shape[-1]) for x in arrays)
     result = function({name: value[0] for name, value in weights.items()}, *merged)
     return jnp.moveaxis(result.reshape(*result.shape[:-1], len(arrays[0]), -1), -2, 0)

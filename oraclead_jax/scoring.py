@@ -11,13 +11,12 @@ from jax.typing import ArrayLike
 from oraclead_jax.config import Config
 from oraclead_jax.losses import pairwise_distances
 from oraclead_jax.network import forward
-from tsad_common.chunks import map_rows
+from tsad_common.causal import causal_blame, causal_scores
 from tsad_common.contract import State, checked_for_scoring
 from tsad_common.evidence import Parts, relation_errors, weighted_evidence
 from tsad_common.neighbours import safe_sqrt
 from tsad_common.scaling import scaled_windows
-from tsad_common.stuck import raised_blame, raised_scores, stuck_channels
-from tsad_common.windows import Runs, trailing_mean
+from tsad_common.windows import Runs
 
 
 def deviation_score(d: Array, sls: Array) -> Array:
@@ -32,9 +31,14 @@ def root_cause_scores(d: Array, sls: Array) -> Array:
     return jnp.abs(d - sls).sum(axis=1)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@functools.partial(jax.jit, static_argnames=("config", "skip"))
 def score(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
+    state: State,
+    series: ArrayLike,
+    config: Config,
+    *,
+    segments: ArrayLike | None = None,
+    skip: int = 0,
 ) -> Array:
     """One score per row, from the window that ends at it; higher is more anomalous.
 
@@ -43,17 +47,17 @@ def score(
         series: [T, C]. A run's first row stands in for the rows before it.
         config: The one given to `fit`. Its scoring settings may differ only in `blame`.
         segments: A run id per row, [T], with -1 for padding, which scores 0.
+        skip: This many first rows are only context. They cost nothing, and score 0.
     """
     values, runs = checked_for_scoring(state, series, segments, config)
 
     def block(rows: Array) -> Array:
         return fuse(state, row_parts(state, values, runs, rows, config), config)
 
-    scores = map_rows(block, runs.fits(1), config.block(values.shape[1]))
-    scores = trailing_mean(scores, runs, config.smoothing)
-    if not config.stuck_guard:
-        return scores
-    return raised_scores(scores, stuck_channels(state["live"], values, runs), state["threshold"])
+    size = config.block(values.shape[1])
+    return causal_scores(
+        block, state, values, runs, size, config.smoothing, config.stuck_guard, skip
+    )
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -73,10 +77,8 @@ def explain(
             parts["root_cause"] if config.blame == "deviation" else _evidence(state, parts, config)
         )
 
-    blame = map_rows(block, runs.fits(1), config.block(values.shape[1]))
-    if not config.stuck_guard:
-        return blame
-    return raised_blame(blame, stuck_channels(state["live"], values, runs))
+    size = config.block(values.shape[1])
+    return causal_blame(block, state, values, runs, size, config.stuck_guard)
 
 
 @functools.partial(jax.jit, static_argnames="config")

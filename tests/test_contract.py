@@ -10,27 +10,32 @@ import pytest
 import tsad_common
 from tsad_common import FitError, InputError
 from tsad_common.contract import Status
-from tsad_jax.registry import METHODS, PRESETS, make_config, method_module
+from tsad_jax.registry import METHODS, make_config, method_module
 
 # Published sizes take minutes; the code paths are the same at these.
 SMALL = {
     ("vace", "paper"): {"patch": 32, "loss_offset": 32, "direction_offset": 16, "anchors": 64}
     | {"widths": (16, 32, 16, 8), "steps": 5},
-    ("oraclead", "paper"): {"hidden": 8, "batch": 128, "epochs": 6, "learning_rate": 0.005},
+    ("oraclead", "paper"): {"hidden": 8, "batch": 128, "epochs": 6, "learning_rate": 0.005}
+    | {"holdout": 0.2},
+    ("gdn", "default"): {"steps": 200, "learning_rate": 0.01},
 }
 ROWS, LENGTH = 1200, 2500
 
 
-@pytest.fixture(scope="module", params=[(m, p) for m in METHODS for p in PRESETS], ids="-".join)
+CASES = [(m, "default") for m in METHODS] + [(m, "paper") for m in ("vace", "oraclead", "cyfa")]
+
+
+@pytest.fixture(scope="module", params=CASES, ids="-".join)
 def case(request, waves):
     method, config = (
         method_module(request.param[0]),
         make_config(*request.param, SMALL.get(request.param, {})),
     )
 
-    def fit(train, seed=0, segments=None, rate=config.learning_rate):
+    def fit(train, seed=0, segments=None, rate=None):
         ids = np.zeros(len(train), np.int32) if segments is None else segments
-        hyper = {"learning_rate": np.float32(rate)}
+        hyper = {name: np.float32(rate or getattr(config, name)) for name in config.traced[:1]}
         return method.fit(jax.random.key(seed), train, config, segments=ids, hyper=hyper)
 
     def rows(function, series, segments=None, state=None):
@@ -41,6 +46,7 @@ def case(request, waves):
     train = waves(ROWS)
     fitted, info = fit(train)
     return SimpleNamespace(
+        name=request.param[0],
         method=method,
         config=config,
         train=train,
@@ -72,6 +78,8 @@ def test_config_is_frozen_and_hashable(case):
 
 
 def test_a_planted_fault_is_found_and_blamed(case):
+    if case.name == "random":
+        pytest.skip("it knows nothing")
     faulty = case.test.copy()
     faulty[1500:1560, 1] += 3 * np.random.default_rng(2).normal(size=60).astype(np.float32)
     scores, threshold = case.score(faulty), case.state["threshold"]
@@ -84,7 +92,8 @@ def test_threshold_comes_from_rows_the_model_has_not_seen(case):
     held_out = np.asarray(case.info.held_out_scores)[np.asarray(case.info.held_out_mask)]
     assert case.state["threshold"] > np.quantile(held_out, 0.95)
     assert len(held_out) >= ROWS / 10
-    assert not np.allclose(case.info.held_out_scores, case.score(case.train), rtol=1e-3)
+    same = np.allclose(case.info.held_out_scores, case.score(case.train), rtol=1e-3)
+    assert same == (case.name == "random")
 
 
 def test_a_score_depends_only_on_the_stated_context(case):
@@ -139,7 +148,7 @@ def test_vmapped_seeds_agree_with_a_loop(case):
     )
     looped = [case.score(case.test, state=case.fit(case.train, seed)[0]) for seed in range(2)]
     assert_close(scores, np.stack(looped), 1e-3)
-    assert not np.allclose(*looped)
+    assert np.allclose(*looped) == (case.name in ("kda", "knn", "pca"))
 
 
 def test_a_reloaded_state_scores_the_same(case, tmp_path):
@@ -163,15 +172,36 @@ def test_huge_values_give_finite_scores(case):
 
 
 def test_failures_are_reported_in_info(case):
-    _, info = case.fit(case.train, rate=1000.0)
-    with pytest.raises(FitError, match=r"diverged at step \d"):
-        info.raise_if_failed()
+    if "learning_rate" in case.config.traced:
+        with pytest.raises(FitError, match=r"diverged at step \d"):
+            case.fit(case.train, rate=1000.0)[1].raise_if_failed()
     broken = case.train.copy()
     broken[7, 0] = np.nan
     assert case.fit(broken)[1].status == Status.BAD_DATA
-    assert (
-        case.fit(case.train, segments=np.arange(ROWS, dtype=np.int32))[1].status == Status.TOO_SHORT
+    ids = (
+        np.arange(ROWS, dtype=np.int32) if case.config.min_rows > 1 else np.full(ROWS, -1, np.int32)
     )
+    assert case.fit(case.train, segments=ids)[1].status == Status.TOO_SHORT
+
+
+def test_training_and_scoring_lower_for_accelerators(case):
+    def run(key, train):
+        state, _ = case.method.fit(key, train, case.config, segments=np.zeros(ROWS, np.int32))
+        return case.method.score(state, train, case.config), case.method.explain(
+            state, train, case.config
+        )
+
+    lowered = jax.export.export(jax.jit(run), platforms=("cuda", "tpu"))(
+        jax.random.key(0), case.train
+    )
+    assert [result.shape for result in lowered.out_avals] == [(ROWS,), case.train.shape]
+
+
+def test_the_accelerator_path_gives_the_same_scores(case, monkeypatch):
+    expected = case.score(case.test)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    found = case.method.score(case.state, case.test[:-1], case.config.frozen())
+    assert_close(found[:2000], expected[:2000])
 
 
 def test_one_channel(case):

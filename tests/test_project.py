@@ -12,6 +12,7 @@ import pytest
 from tsad_jax.registry import METHODS
 
 ROOT = Path(__file__).parents[1]
+PACKAGES = sorted(name for name in METHODS.values() if "." not in name)
 
 
 def loaded_by(statement):
@@ -19,13 +20,13 @@ def loaded_by(statement):
     return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
 
-@pytest.mark.parametrize("package", sorted(set(METHODS.values())))
+@pytest.mark.parametrize("package", PACKAGES)
 def test_methods_import_nothing_above_or_beside_them(package):
     unchanged = "assert dict(jax.config.values).items() >= before.items()"
     loaded = loaded_by(
         f"import jax; before = dict(jax.config.values); import {package}; {unchanged}"
     )
-    others = set(METHODS.values()) - {package}
+    others = set(PACKAGES) - {package}
     assert not loaded & {"tsad_jax", "pandas", "plotly", "typer", *others}
 
 
@@ -40,7 +41,7 @@ def test_the_wheel_runs_beside_a_users_own_modules(tmp_path):
         wheel.extractall(tmp_path / "site")
     (tmp_path / "common.py").write_text("raise RuntimeError('imported the user module')")
     (tmp_path / "experiments").mkdir()
-    packages = ", ".join(["tsad_jax", "tsad_common", *sorted(set(METHODS.values()))])
+    packages = ", ".join(["tsad_jax", "tsad_common", *PACKAGES])
     inside = f"import {packages}; assert all('site' in m.__file__ for m in [{packages}])"
     demo = "from tsad_jax.cli import main; main()"
     command = [sys.executable, "-c", f"{inside}; {demo}", "demo"]

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tsad_common.backend import sized
 from tsad_common.chunks import map_rows
 from tsad_common.contract import State
 from tsad_common.scaling import Scaling, normalise_locally, standardise
@@ -32,7 +33,7 @@ def embeddings(state: State, series: Array, runs: Runs, config: Config) -> Array
     return map_rows(
         lambda starts: encode(gather(series, starts, config.patch))[:, 0],
         runs.fits(config.patch),
-        BLOCK,
+        sized(BLOCK),
     )
 
 

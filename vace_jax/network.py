@@ -9,9 +9,11 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tsad_common.backend import on_cpu
 from tsad_common.chunks import map_blocks
 from tsad_common.weights import Layout, uniform_params
 from tsad_common.windows import pad_axis, window_mean
+from vace_jax import winograd
 from vace_jax.config import KERNELS, Config
 
 BLOCK = 32
@@ -46,7 +48,7 @@ class Encoder(nn.Module):
         # Batch statistics force a pause after each convolution, so the activation that ends one
         # layer is applied at the start of the next.
         for layer in range(0 if config.channel_aware else 1, len(KERNELS)):
-            apply = functools.partial(_layer, config, layer, kernels[layer], affine)
+            apply = functools.partial(_layer, _convolution(config, layer, kernels[layer]), affine)
             x = _by_block(apply, x, weights)
             affine = self._normaliser(layer, x, weights, momentum)
         x = _activate(x, affine)
@@ -97,8 +99,19 @@ def depthwise(x: Array, kernel: Array) -> Array:
     return functools.reduce(jnp.add, taps)
 
 
-def _layer(config: Config, layer: int, kernel: Array, affine: Affine | None, x: Array) -> Array:
-    x = _activate(x, affine)
+def _layer(convolve: Callable[[Array], Array], affine: Affine | None, x: Array) -> Array:
+    return convolve(_activate(x, affine))
+
+
+def _convolution(config: Config, layer: int, kernel: Array) -> Callable[[Array], Array]:
+    plain = not config.shared and layer > 1 and config.dilations[layer - 2] == 1
+    if plain and config.patch % winograd.TILE == 0 and on_cpu():
+        kernels = winograd.transformed(kernel)
+        return lambda x: winograd.convolve(x, kernels)
+    return functools.partial(_convolve, config, layer, kernel)
+
+
+def _convolve(config: Config, layer: int, kernel: Array, x: Array) -> Array:
     spacing = (1, 1, *config.dilations)[layer]
     reach = len(kernel) // 2 * spacing
     if not config.shared:
@@ -124,7 +137,7 @@ def _normalise_patches(patches: Array, epsilon: float) -> Array:
 
 def _by_block(function: Callable[[Array], Any], x: Array, weights: Array | None) -> Array:
     """`function(x)` for a training batch, a block at a time, skipping blocks of no weight."""
-    if weights is None or len(x) <= BLOCK or len(x) % BLOCK:
+    if weights is None or len(x) <= BLOCK or len(x) % BLOCK or not on_cpu():
         return function(x)
     live = weights.reshape(-1, BLOCK).any(axis=1)
     y = map_blocks(function, x.reshape(-1, BLOCK, *x.shape[1:]), live)

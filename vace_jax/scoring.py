@@ -6,6 +6,7 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
+from tsad_common.backend import sized
 from tsad_common.chunks import Context, map_chunks
 from tsad_common.contract import State, checked_for_scoring
 from tsad_common.scaling import standardise
@@ -18,7 +19,7 @@ from vace_jax.reference import Parts, channel_parts, shape_parts
 
 def chunk_rows(config: Config) -> int:
     """Rows to a chunk: few enough to stay in cache, many enough to dwarf the context."""
-    return max(2048, 4 * sum(config.patch_context))
+    return max(sized(2048), 4 * sum(config.patch_context))
 
 
 @functools.partial(jax.jit, static_argnames="config")

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import lax
 
-_ACCELERATOR_FACTOR = 64
+_ACCELERATOR_FACTOR = 16
 
 
 def on_cpu() -> bool:

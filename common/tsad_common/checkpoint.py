@@ -115,16 +115,16 @@ class Checkpoints:
         with contextlib.suppress(OSError):
             self.path.parent.rmdir()
 
-    def resume(self, leaves: list[Any]) -> list[Any]:
+    def resume(self, like: list[Any]) -> list[Any] | None:
         self._last = time.monotonic()
         try:
             arrays, metadata = load_with_metadata(self.path)
         except InputError:
-            return leaves
+            return None
         if metadata != {"identity": self.identity} or (arrays["key"] != self.key).any():
-            return leaves
+            return None
         kept = [arrays["loop"][str(i)] for i in range(len(arrays["loop"]))]
-        return kept if [x.shape for x in kept] == [x.shape for x in leaves] else leaves
+        return kept if [x.shape for x in kept] == [x.shape for x in like] else None
 
 
 def _checkpointer() -> Any:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tsad_common.backend import sized
 from tsad_common.windows import Runs, take
 
 
@@ -52,8 +53,8 @@ def map_rows(function: Callable[[Array], Any], wanted: Array, size: int) -> Any:
 
 
 def block_size(per_row: int, budget: int = 1 << 20) -> int:
-    """A power of two of rows, from 4 to 1,024, that need about `budget` values between them."""
-    return min(1 << (max(budget // per_row, 4).bit_length() - 1), 1024)
+    """A power of two of rows, from 4 to 1,024 on a CPU, that need about `budget` values."""
+    return sized(min(1 << (max(budget // per_row, 4).bit_length() - 1), 1024))
 
 
 def map_chunks(

@@ -1,10 +1,10 @@
 """Evidence against each channel, for the methods that score a row from the rows before it."""
 
-import jax
+import jax.numpy as jnp
 from jax import Array
 
 from tsad_common.contract import State
-from tsad_common.gaussian import RELATION_RIDGE, conditional_scores, fit_gaussian
+from tsad_common.gaussian import RELATION_RIDGE, conditional_weights, fit_gaussian
 
 Parts = dict[str, Array]
 
@@ -15,12 +15,13 @@ _FLOORS = {"error": 0.01, "relation": 0.5}
 def fit_relation(rows: Array, mask: Array) -> State:
     """How the channels of standardised `rows` [T, C] move together."""
     mean, chol = fit_gaussian(rows, mask, ridge=RELATION_RIDGE)
-    return {"mean": mean, "chol": chol}
+    return {"mean": mean, "given_others": conditional_weights(chol)}
 
 
 def relation_errors(relation: State, rows: Array) -> Array:
     """The squared z-score of each entry of `rows` [B, C], given the rest of its row."""
-    return jax.vmap(conditional_scores, (0, None, None))(rows, relation["mean"], relation["chol"])
+    centred = rows - relation["mean"][None]
+    return jnp.dot(centred, relation["given_others"], precision="highest") ** 2
 
 
 def fit_weights(parts: Parts, held_out: Array) -> State:

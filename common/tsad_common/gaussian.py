@@ -53,8 +53,8 @@ def mahalanobis_score(z: Array, mean: Array, chol: Array) -> Array:
     return jnp.sum(jnp.dot(whitener(chol), z - mean, precision="highest") ** 2)
 
 
-def conditional_scores(x: Array, mean: Array, chol: Array) -> Array:
-    """Squared z-score of each entry of `x` [D], given all the other entries, [D]."""
+def conditional_weights(chol: Array) -> Array:
+    """W [D, D], such that (x - mean) @ W holds each entry's z-score given all the other entries."""
     inverse = whitener(chol)
     precision = jnp.dot(inverse.T, inverse, precision="highest")
-    return jnp.dot(precision, x - mean, precision="highest") ** 2 / jnp.diag(precision)
+    return precision / jnp.sqrt(jnp.diag(precision))[None]

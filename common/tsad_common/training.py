@@ -1,11 +1,13 @@
 """The training loop of every method: traced from end to end, and stopped by divergence."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 from jax.experimental import io_callback
@@ -16,6 +18,7 @@ Progress = Callable[[int, int], Any]
 
 # Normalisation layers can keep a loss finite while the weights explode.
 _MAX_GROWTH = 100.0
+_PIECE = 1 << 13
 _ADAM = optax.scale_by_adam(b1=0.9, b2=0.999, eps=1e-8)
 
 
@@ -38,8 +41,8 @@ class Resumable(Protocol):
     def keep(self, leaves: list[Any]) -> None:
         """Store the arrays of the loop's state."""
 
-    def resume(self, leaves: list[Any]) -> list[Any]:
-        """The stored arrays, or else the starting `leaves`."""
+    def resume(self, like: list[Any]) -> list[Any] | None:
+        """The stored arrays, if there are any and they have the shapes of `like`."""
 
 
 def start_training(params: Any, statistics: Any) -> TrainState:
@@ -86,7 +89,7 @@ def run_steps(
         carry = state, carry[1].at[state.step - 1].set(loss), jnp.where(sound, 0, state.step)
         if isinstance(progress, Resumable):
             due = io_callback(report, jax.ShapeDtypeStruct((), bool), state.step, total)
-            keep = functools.partial(io_callback, progress.keep, None)
+            keep = functools.partial(_hand_over, progress.keep)
             lax.cond(due & sound, keep, lambda _: None, jax.tree.leaves(carry))
         elif progress is not None:
             jax.debug.callback(show, state.step, total)
@@ -102,8 +105,35 @@ def run_steps(
     if isinstance(progress, Resumable):
         leaves, structure = jax.tree.flatten(start)
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
-        start = jax.tree.unflatten(structure, io_callback(progress.resume, shapes, leaves))
+
+        def stored() -> tuple[bool, list[Any]]:
+            kept = progress.resume(shapes)
+            return kept is not None, kept or [np.zeros(s.shape, s.dtype) for s in shapes]
+
+        found, kept = io_callback(stored, (jax.ShapeDtypeStruct((), bool), shapes))
+        start = jax.tree.unflatten(structure, lax.cond(found, lambda: kept, lambda: leaves))
     return lax.while_loop(lambda carry: (carry[0].step < total) & (carry[2] == 0), one, start)
+
+
+def _hand_over(keep: Callable[[list[Any]], None], leaves: list[Array]) -> None:
+    """Call `keep` on the host with `leaves`, whose entries must all have 32 bits.
+
+    They go in small pieces. JAX copies a large argument of a callback on one of XLA's CPU threads,
+    and hangs if the callback itself occupies the only one.
+    """
+    layout, received = [(leaf.shape, leaf.dtype) for leaf in leaves], {}
+    bits = jnp.concatenate([lax.bitcast_convert_type(x, jnp.uint32).ravel() for x in leaves])
+    count = -(-len(bits) // _PIECE)
+
+    def receive(number: Array, piece: Array) -> None:
+        received[int(number)] = np.array(piece)
+        if len(received) == count:
+            ends = np.cumsum([math.prod(shape) for shape, _ in layout])
+            parts = np.split(np.concatenate([received.pop(i) for i in range(count)]), ends)
+            keep([x.view(kind).reshape(s) for x, (s, kind) in zip(parts, layout, strict=False)])
+
+    pieces = jnp.pad(bits, (0, count * _PIECE - len(bits))).reshape(count, _PIECE)
+    lax.map(lambda entry: io_callback(receive, None, *entry), (jnp.arange(count), pieces))
 
 
 def _size(state: TrainState) -> Array:

@@ -1,6 +1,8 @@
 """Scoring any stretch of a series by programs of fixed shape, for batches and streams alike."""
 
 import dataclasses
+import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,6 +25,12 @@ class BlockScorer:
     seconds: compiled.Seconds
     _program: compiled.Program | None = None
 
+    @functools.cached_property
+    def skip(self) -> int:
+        """A small block is mostly context, which some methods can be told not to score."""
+        able = "skip" in inspect.signature(self.function).parameters
+        return self.config.context.before if able and self.step == 1 else 0
+
     @property
     def step(self) -> int:
         """The rows of a block that are not context."""
@@ -33,8 +41,9 @@ class BlockScorer:
         if self._program is None:
             with self.seconds.spent("compiling"):
                 shape = self.size, rows.shape[1]
+                own = {"skip": self.skip} if self.skip else {}
                 self._program = compiled.program(
-                    self.function, self.state, shape, config=self.config
+                    self.function, self.state, shape, config=self.config, **own
                 )
                 self._program.ready()
         with self.seconds.spent("scoring"):
@@ -51,6 +60,9 @@ class BlockScorer:
             low = origin + max(start - before - origin, 0) // self.config.phase * self.config.phase
             block = rows[low : end + after]
             ids = starts.searchsorted(np.arange(low, low + len(block)), "right").astype(np.int32)
+            if (short := self.skip - (start - low)) > 0:
+                block, low = np.pad(block, ((short, 0), (0, 0))), low - short
+                ids = np.pad(ids, (short, 0), constant_values=-1)
             yield slice(start, end), self.whole(block, ids)[start - low : end - low]
 
     def joined(

@@ -12,7 +12,9 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from tsad_common.backend import on_cpu
 from tsad_common.config import MethodConfig
+from tsad_jax import cache
 
 _CELLS_TO_A_BLOCK = 1 << 19
 _ROWS_TO_A_BLOCK = 1 << 15
@@ -44,8 +46,12 @@ class Program:
         self, function: Callable[..., Any], first: Any, shape: tuple[int, int], **static: Any
     ) -> None:
         traced = jax.jit(lambda first, x, ids: function(first, x, segments=ids, **static))
-        series = jax.ShapeDtypeStruct(shape, np.float32)
-        lowered = traced.lower(first, series, jax.ShapeDtypeStruct(shape[:1], np.int32))
+        given = first, *map(jax.ShapeDtypeStruct, (shape, shape[:1]), (np.float32, np.int32))
+        # Callbacks and meshes belong to one process.
+        if static.get("progress") is None and "devices" not in static:
+            name = f"{function.__module__}.{function.__name__}{static}"
+            traced = cache.without_tracing(traced, given, name)
+        lowered = traced.lower(*given)
         self.rows, self.result_shapes = shape[0], lowered.out_info
         pool = ThreadPoolExecutor(1)
         self.ready = pool.submit(lowered.compile, _compiler_options(static["config"])).result
@@ -88,7 +94,7 @@ def block_rows(config: MethodConfig, channels: int) -> int:
 
 def _compiler_options(config: MethodConfig) -> dict[str, Any]:
     """On CPU these halve the compile time, but can slow recurrent networks as much."""
-    if jax.default_backend() != "cpu" or not config.compile_bound:
+    if not on_cpu() or not config.compile_bound:
         return {}
     options: dict[str, Any] = {"xla_backend_optimization_level": 1}
     if jax.__version_info__ < (0, 11):  # the option is gone from later versions

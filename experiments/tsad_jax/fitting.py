@@ -13,6 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from numpy.typing import NDArray
 
+from tsad_common.backend import on_cpu
 from tsad_common.checkpoint import Checkpoints
 from tsad_common.config import MethodConfig
 from tsad_common.contract import FitInfo, State, require_channels, require_rows
@@ -133,7 +134,7 @@ def chosen(batching: Batching) -> Batching:
         return batching
     if jax.local_device_count() > 1:
         return "shard"
-    return "loop" if jax.default_backend() == "cpu" else "vmap"
+    return "loop" if on_cpu() else "vmap"
 
 
 def group_size(
@@ -203,8 +204,8 @@ class _Relay:
         if self.checkpoints:
             self.checkpoints.keep(leaves)
 
-    def resume(self, leaves: list[Any]) -> list[Any]:
-        return self.checkpoints.resume(leaves) if self.checkpoints else leaves
+    def resume(self, like: list[Any]) -> list[Any] | None:
+        return self.checkpoints.resume(like) if self.checkpoints else None
 
 
 @functools.cache

@@ -1,10 +1,11 @@
 import sys
 import warnings
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from tsad_jax import cli
+from tsad_jax import cli, synthetic
 
 
 @pytest.fixture
@@ -21,3 +22,12 @@ def tsad(monkeypatch, capsys, tmp_path):
         return SimpleNamespace(status=exit_.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def labelled(tsad):
+    """The demo plant, saved in the folder `data` as a file of TSB-AD."""
+    Path("data").mkdir()
+    frame = synthetic.demo_plant().drop(columns="time").rename(columns={"label": "Label"})
+    frame.to_csv("data/1_good_tr_2000_1st_2500.csv.gz", index=False)
+    return frame

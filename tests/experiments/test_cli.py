@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,11 +56,7 @@ def test_detect_equals_fit_then_score_equals_the_detector(tsad, plant):
     np.testing.assert_array_equal(scores["alarm"], detector.predict(plant))
 
     printed = tsad("evaluate", "out/scores.csv", "--labels", "plant.csv").out.split()
-    assert float(printed[printed.index("VUS-PR") + 1]) > 0.8 and printed[-1] in (
-        "238",
-        "239",
-        "240",
-    )
+    assert float(printed[printed.index("VUS-PR") + 1]) > 0.8 and "PA-F1@best" in printed
 
 
 def test_a_headerless_file_takes_its_split_from_its_name(tsad, plant):
@@ -128,6 +125,40 @@ def test_a_real_file(tsad, shared_data):
     assert tsad("detect", path, "--out", "out", "--no-report").status == 0
     printed = tsad("evaluate", "out/scores.csv", "--labels", path).out.split()
     assert float(printed[printed.index("VUS-PR") + 1]) > 0.7
+
+
+def test_skabs_own_file_gives_named_events(tsad, shared_data):
+    tsad("detect", shared_data / "skab/valve1/1.csv", "--train-rows", 400, "--out", "out")
+    event = pd.read_csv("out/events.csv").nlargest(1, "severity").iloc[0]
+    assert event["start"].startswith("2020-03-09") and event["channels"][0].isalpha()
+    assert Path("out/report.html").is_file()
+
+
+def test_one_model_per_machine_from_a_column_or_a_folder(tsad, plant):
+    machines = {"../a": plant, "model": plant.assign(flow=plant["flow"] + 900), "new": plant[:9]}
+    pd.concat(machines, names=["unit"]).reset_index("unit").to_csv("all.csv", index=False)
+    quick = "--train-rows", 2000, "--method", "pca", "--no-report"
+    result = tsad("detect", "all.csv", "--group", "unit", *quick, "--out", "out")
+    assert result.status == 2 and "1 of 3 machines" in result.err
+    assert set(pd.read_csv("out/events.csv")["machine"]) == {"../a", "model"}
+    tsad("score", "out/model", "all.csv", "--out", "again")
+    Path("fleet").mkdir()
+    plant.to_parquet("fleet/a.parquet")
+    assert tsad("detect", "fleet", *quick, "--out", "third").status == 0
+    scores = [pd.read_csv(path)["score"] for path in Path().rglob("scores.csv")]
+    np.testing.assert_allclose(scores, [scores[0]] * 5, atol=1e-3)
+
+
+def test_several_training_files_and_an_export_near_1e9(tsad, plant):
+    plant["flow"] += 1e9
+    plant[:1000].to_csv("one.csv", index=False)
+    plant[1000:2000].iloc[:, ::-1].to_csv("two.csv", index=False)
+    assert tsad("fit", "one.csv", "two.csv", "--method", "pca", "--out", "model").status == 0
+    assert "float64" in tsad("export", "model", "--out", "model.jax").out
+    with jax.enable_x64():
+        model = jax.export.deserialize(bytearray(Path("model.jax").read_bytes()))
+        found = model.call(plant.iloc[:, 1:6].to_numpy())["score"]
+    np.testing.assert_allclose(found, Detector.load("model").decision_function(plant), atol=1e-4)
 
 
 def test_oraclead_names_channels_and_draws_its_matrix(tsad, plant):

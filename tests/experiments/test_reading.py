@@ -91,32 +91,35 @@ def test_a_column_of_remarks_is_named_and_left_out(read):
         ("ts,a\n1,5\n2,6\nTotal,11\n", [[5], [6]]),
         ("a,b\n1,True\n2,\n3,False\n", [[1, 1], [2, np.nan], [3, 0]]),
         ("a;b\n" + "1;2\n" * 300 + "1,5;2\n", [[1, 2]] * 300 + [[1.5, 2]]),
+        ("time;a\n1;1,5\n2;No Data\n", [[1.5], [np.nan]]),
+        ("time,a\n3,7\n2,6\n1,5\n", [[5], [6], [7]]),
+        ("time,tag,v\n1,a,5\n2,a,5\n1,b,6\n2,b,7\n", [[5, 6], [5, 7]]),
+        ("id,a,pump\n1,5,ON\n2,6,off\n", [[5, 1], [6, 0]]),
+        ("time,a\n1,5\ntime,a\n2,6\n", [[5], [6]]),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_no_row_is_lost_and_no_label_or_time_becomes_a_channel(read, content, expected):
     np.testing.assert_array_equal(read(content).values, expected)
 
 
 def test_another_encoding(read):
-    assert read(CLEAN.encode("utf-16"), encoding="utf-16").values.tolist() == VALUES
+    assert read(CLEAN.replace(",a,", ",温度,").encode("gbk"), encoding="gbk").names[0] == "温度"
 
 
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
-        ("", "data.csv", "no rows of numbers"),
+        ("", "data.csv", "is empty"),
         ("just,some\nwords,here\n", "data.csv", "no rows of numbers"),
-        (bytes(range(256)), "data.csv", "not utf-8 text"),
+        (bytes(range(256)), "data.csv", "not text"),
         (gzip.compress(CLEAN.encode())[:-12], "data.csv.gz", "cannot be read"),
         (CLEAN + "2024-03-04 01:30,4", "data.csv", "cut-off line"),
-        (CLEAN.replace("2.5", "broken"), "data.csv", "'a' holds 'broken' in row 1"),
+        (CLEAN.replace("2.5", "2.5.1"), "data.csv", "'a' holds '2.5.1' in row 1"),
         (CLEAN.replace("a,b", "a,a"), "data.csv", "Two columns are named 'a'"),
-        ("time;a\n1;1,5\n2;No Data\n", "data.csv", "'No Data' in row 1"),
-        ("time,tag,v\n1,a,5\n1,b,6\n2,a,5\n2,b,7\n", "data.csv", "one column per channel"),
         ("a\tb\n998\t0.5\n1,002\t0.6\n", "data.csv", "thousands"),
         ("a,b\n1,2\n", "data.tar.gz", "cannot be read"),
-        ("time,a\n3,1\n2,1\n1,1\n", "data.csv", "newest to oldest"),
+        (",".join(["1"] * 3000), "data.csv", "from 1 to 2048"),
     ],
 )
 def test_bad_files_name_the_cause(read, content, name, message):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vace_jax
-from tsad_common.gaussian import conditional_scores
+from tsad_common.gaussian import conditional_weights
 
 seeds = st.integers(0, 2**16)
 
@@ -30,7 +30,7 @@ def test_gaussian_scores_match_float64(seed):
     assert vace_jax.mahalanobis_score(x, mean, chol) == pytest.approx(d @ precision @ d, rel=2e-3)
     expected = (precision @ d) ** 2 / np.diag(precision)
     np.testing.assert_allclose(
-        conditional_scores(x, mean, chol), expected, atol=2e-3 * expected.max()
+        ((x - mean) @ conditional_weights(chol)) ** 2, expected, atol=2e-3 * expected.max()
     )
 
 

@@ -1,0 +1,46 @@
+"""Scoring for the methods that judge each row by the window that ends at it."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from tsad_common.chunks import map_rows
+from tsad_common.contract import State
+from tsad_common.stuck import raised_blame, raised_scores, stuck_channels
+from tsad_common.windows import Runs, pad_axis, trailing_mean
+
+
+def causal_scores(
+    block: Callable[[Array], Array],
+    state: State,
+    values: Array,
+    runs: Runs,
+    size: int,
+    smoothing: int,
+    stuck_guard: bool,
+    skip: int = 0,
+) -> Array:
+    """`block(rows)` for `size` rows at a time, smoothed, [T]. The first `skip` rows score 0."""
+    first = max(skip - smoothing + 1, 0)
+    scores = map_rows(lambda rows: block(first + rows), runs.fits(1)[first:], size)
+    scores = trailing_mean(pad_axis(scores, first, 0), runs, smoothing)
+    if stuck_guard:
+        stuck = stuck_channels(state["live"], values, runs)
+        scores = raised_scores(scores, stuck, state["threshold"])
+    return jnp.where(jnp.arange(len(scores)) >= skip, scores, 0)
+
+
+def causal_blame(
+    block: Callable[[Array], Array],
+    state: State,
+    values: Array,
+    runs: Runs,
+    size: int,
+    stuck_guard: bool,
+) -> Array:
+    """`block(rows)` for `size` rows at a time, [T, C]."""
+    blame = map_rows(block, runs.fits(1), size)
+    return (
+        raised_blame(blame, stuck_channels(state["live"], values, runs)) if stuck_guard else blame
+    )

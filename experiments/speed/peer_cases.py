@@ -1,0 +1,143 @@
+"""Benchmarks beside other implementations. Each function runs in a process of its own."""
+
+import json
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from measuring import TUNED_ALLOCATOR, Row, command, compiled, output, seconds, series
+
+import cyfa_jax
+import oraclead_jax
+import vace_jax
+from tsad_common import metrics
+from tsad_common.scaling import fit_scaling
+from tsad_jax import Detector
+from tsad_jax.datasets import find_sources
+from tsad_jax.registry import method_module
+
+
+def vace(path: str, checkout: str, python: str) -> Iterator[Row]:
+    """Against the time that the authors' code reports, which leaves out start-up and reading."""
+    (source,) = (s for s in find_sources([Path(path).parent]) if s.paths[0] == Path(path))
+    labelled = source.load()
+    with tempfile.TemporaryDirectory() as folder:
+        pd.read_csv(path).to_csv(Path(folder) / source.name, index=False)
+        run = [python, "main.py", "--config", "configs/full_model.yaml", "--data_dir", folder]
+        printed = output(run, os.environ | TUNED_ALLOCATOR, Path(checkout))
+        peer = {"peer": float(re.findall(r"RangeF1=\S+\s+\(([\d.]+)s\)", printed)[0])}
+        for name, preset in (("vace", "default"), ("auto", "default"), ("vace", "paper")):
+            # As the authors do, `paper` scores only the rows after training; the others, all.
+            start, first = time.perf_counter(), labelled.train_rows * (preset == "paper")
+            fitted = Detector(name, preset).fit(labelled.values[: labelled.train_rows])
+            fitted.decision_function(labelled.values[first:], as_published=True)
+            spent = {"compile": (compiling := fitted.seconds_.compiling)}
+            yield (
+                peer
+                | spent
+                | {"part": f"{name} {preset}", "run": time.perf_counter() - start - compiling}
+            )
+        for part in ("first command", "warm command"):
+            run = ["detect", path, "--method", "vace", "--no-report", "--out", f"{folder}/out"]
+            yield peer | command(*run, cache=Path(folder) / "cache") | {"part": f"vace {part}"}
+
+
+def network(method: str, channels: int, python: str | None) -> Iterator[Row]:
+    """The published network, in seconds per 1,000 windows, against `torch_peers`."""
+    module, script = method_module(method), Path(__file__).with_name("torch_peers.py")
+    peer = {"training": np.nan, "scoring": np.nan}
+    if python:
+        peer = json.loads(output([python, script, method, channels], os.environ | TUNED_ALLOCATOR))
+    config, key, x = module.Config.paper(), jax.random.key(0), series(4096, channels)
+    windows = np.stack([x[i : i + config.window] for i in range(config.batch)]) / 3
+    last = np.False_ if method == "oraclead" else fit_scaling(x, np.ones(len(x), bool))  # type: ignore[arg-type]
+    batch, steps = module.Batch(windows, np.ones(config.batch, bool), last), 2048 // config.batch
+
+    def train(state: Any, batch: Any) -> Any:
+        return jax.lax.scan(lambda s, _: module.train_step(s, batch, config), state, length=steps)
+
+    def per_thousand(row: Row, count: int, part: str) -> Row:
+        scaled = {name: row[name] * 1000 / count for name in ("run", "flop")}
+        return row | scaled | {"part": part, "peer": 1000 * peer.get(part, np.nan)}
+
+    yield per_thousand(
+        compiled(train, module.init(key, channels, config), batch)[0], 2048, "training"
+    )
+    state, _ = module.fit(key, x[:400], config.replace(epochs=1))
+    yield per_thousand(
+        compiled(lambda s, x: module.score(s, x, config), state, x)[0], len(x), "scoring"
+    )
+    if method == "cyfa":
+        row, _ = compiled(
+            lambda s, x: module.score(s, x, config.replace(smoothing=1), skip=47), state, x[:48]
+        )
+        yield row | {"part": "one window"}
+    else:
+        fitted = Detector(method).fit(long := series(23_700, channels))
+        run = fitted.seconds_.fitting + seconds(lambda: fitted.decision_function(long))
+        whole = len(long) * (config.epochs * peer["training"] + peer["scoring"])
+        note = "23,700 rows; PyTorch's paper, scaled up"
+        yield {"part": "default, fit and score", "run": run, "peer": whole, "note": note}
+
+
+def formulas() -> Iterator[Row]:
+    from sklearn.cluster import MiniBatchKMeans
+
+    rng = np.random.default_rng(0)
+    z = (rng.normal(size=(50_000, 12)) @ rng.normal(size=(12, 64))).astype(np.float32)
+    z += 0.3 * rng.standard_normal(z.shape, np.float32)
+    directions = z / np.linalg.norm(z, axis=1, keepdims=True)
+
+    def cosine(centres: Any) -> float:
+        return (directions @ centres.T / np.linalg.norm(centres, axis=1)).max(axis=1).mean()
+
+    row, centres = compiled(lambda k, x: vace_jax.spherical_kmeans(k, x, 500), jax.random.key(0), z)
+    theirs = MiniBatchKMeans(500, random_state=0)
+    row["peer"] = seconds(lambda: theirs.fit(directions).inertia_, 1.0)
+    found = cosine(np.asarray(centres)), cosine(theirs.cluster_centers_)
+    yield row | {
+        "part": "spherical k-means",
+        "note": "cosine {:.4f}; MiniBatchKMeans {:.4f}".format(*found),
+    }
+
+    mean, chol = map(np.asarray, vace_jax.fit_gaussian(jax.device_put(z)))
+    row, _ = compiled(jax.vmap(vace_jax.mahalanobis_score, (0, None, None)), z, mean, chol)
+    inverse = np.linalg.inv(chol @ chol.T)
+    row["peer"] = seconds(lambda: (((d := z - mean) @ inverse) * d).sum(axis=1), 1.0)
+    yield row | {"part": "Mahalanobis", "note": "NumPy's matrix form"}
+
+    def sls(c: jax.Array) -> jax.Array:
+        return oraclead_jax.sls_deviation_loss(
+            oraclead_jax.pairwise_distances(c), 1 - jax.numpy.eye(50)
+        )
+
+    yield compiled(jax.vmap(vace_jax.velocity_loss), z, z[::-1], -z)[0] | {"part": "velocity loss"}
+    yield compiled(jax.vmap(sls), z.reshape(-1, 50, 64))[0] | {"part": "SLS loss"}
+    yield compiled(jax.vmap(cyfa_jax.cycle_loss), z, z[::-1])[0] | {"part": "cycle loss"}
+
+
+def measures(rows: int, python: str | None) -> Iterator[Row]:
+    """All nine measures, against the package TSB-AD if `python` has it."""
+    labels = (np.arange(rows) % (rows // 10) < rows // 250)[::-1].astype(int)
+    scores = (
+        np.convolve(np.random.default_rng(0).normal(size=rows), np.ones(50) / 7, "same")
+        + 2 * labels
+    )
+    row = {"run": seconds(lambda: metrics.evaluate(scores, labels, 125), 1.0)}
+    if python:
+        code = "import sys, time, numpy; from TSB_AD.evaluation.metrics import get_metrics; "
+        code += (
+            "s, y = numpy.load(sys.argv[1]); t = time.time(); get_metrics(s, y.astype(int), 125); "
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(path := f"{folder}/x.npy", [scores, labels])
+            run = [python, "-c", code + "print(time.time() - t)", path]
+            row["peer"] = float(output(run, os.environ | TUNED_ALLOCATOR).split()[-1])
+    yield row

@@ -35,7 +35,7 @@ class Config(knn.Config):
     """The settings of knn, and those of the other members. docs/auto.md explains each."""
 
     vace_weight: float = 0.35
-    spike_weight: float = 0.3
+    spike_weight: float = 0.45
     stuck_guard: bool = True
     patch: int = 96
     steps: int = 20

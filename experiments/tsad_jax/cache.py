@@ -35,7 +35,7 @@ def without_tracing(function: Any, arguments: tuple[Any, ...], name: str) -> Any
     """The jitted `function`, as it was traced for `arguments` of these shapes under this `name`."""
     if _folder is None:
         return function
-    key = f"{name}{arguments}{jax.default_backend()}{jax.config.jax_enable_x64}{_code_version()}"
+    key = f"{name}{arguments}{jax.default_backend()}{jax.numpy.result_type(float)}{_code_version()}"
     path = _folder / hashlib.sha256(key.encode()).hexdigest()
     try:
         content = path.read_bytes()

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
+from importlib import resources
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
@@ -29,9 +30,10 @@ def _github(repository: str, path: str, target: str, sha256: str | None = None) 
 
 
 _MACHINES = [f"machine-{g}-{i + 1}.txt" for g, n in ((1, 8), (2, 9), (3, 11)) for i in range(n)]
-_RUNS = {"valve1": range(16), "valve2": range(4), "other": range(1, 15)}
-_SKAB = [f"{folder}/{i}.csv" for folder, numbers in _RUNS.items() for i in numbers]
-_SKAB += ["anomaly-free/anomaly-free.csv"]
+_SUMS = resources.files("tsad_jax").joinpath("checksums.txt").read_text("ascii").splitlines()
+_SHA256 = {path: digest for digest, path in map(str.split, _SUMS)}
+_SKAB = "waico/SKAB/b2c0d46c2971dcbfe71e26087b6d231998bb91c2"
+_PSM = "eBay/RANSynCoders/948e61eb579815ff2a6bce721332d8220d59ca47"
 
 DATA_SETS = {
     "tsb-ad-m": [
@@ -46,10 +48,14 @@ DATA_SETS = {
         for path in (f"{part}/{name}" for part in SMD_FOLDERS for name in _MACHINES)
     ],
     "psm": [
-        _github("eBay/RANSynCoders/main", f"data/{name}", name)
+        _github(_PSM, f"data/{name}", name, _SHA256.get(f"psm/{name}"))
         for name in ("train.csv", "test.csv", "test_label.csv")
     ],
-    "skab": [_github("waico/SKAB/master", f"data/{path}", path) for path in _SKAB],
+    "skab": [
+        _github(_SKAB, f"data/{path[5:]}", path[5:], digest)
+        for path, digest in _SHA256.items()
+        if path.startswith("skab/")
+    ],
 }
 
 _LARGEST_UNPACKED = 20e9

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from tsad_common.backend import sized
-from tsad_common.chunks import map_chunks
+from tsad_common.chunks import Context, map_chunks
 from tsad_common.contract import State, checked_for_scoring
 from tsad_common.evidence import Parts
 from tsad_common.scaling import standardise
@@ -53,7 +53,7 @@ def explain(
         blame = sum(x * weights[name][None] for name, x in parts.items())
         return _on_rows(jnp.asarray(blame), starts, real, runs, scale, 0.0)
 
-    context = config.context._make([scale.window - 1, scale.window])
+    context = Context(scale.window - 1, scale.window)
     return map_chunks(one, values, runs, context, _chunk_rows(config))
 
 

@@ -51,10 +51,7 @@ def score(
     def block(rows: Array) -> Array:
         return fuse(state, row_parts(state, values, runs, rows, config), config)
 
-    size = config.block(values.shape[1])
-    return causal_scores(
-        block, state, values, runs, size, config.smoothing, config.stuck_guard, skip
-    )
+    return causal_scores(block, state, values, runs, config, skip)
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -70,8 +67,7 @@ def explain(
         far = standardise(take(values, rows), state["scaling"]).clip(-30, 30) / 3
         return evidence * (1 + far**2 * config.calibrated)
 
-    size = config.block(values.shape[1])
-    return causal_blame(block, state, values, runs, size, config.stuck_guard)
+    return causal_blame(block, state, values, runs, config)
 
 
 @functools.partial(jax.jit, static_argnames="config")

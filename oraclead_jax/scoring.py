@@ -54,10 +54,7 @@ def score(
     def block(rows: Array) -> Array:
         return fuse(state, row_parts(state, values, runs, rows, config), config)
 
-    size = config.block(values.shape[1])
-    return causal_scores(
-        block, state, values, runs, size, config.smoothing, config.stuck_guard, skip
-    )
+    return causal_scores(block, state, values, runs, config, skip)
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -77,8 +74,7 @@ def explain(
             parts["root_cause"] if config.blame == "deviation" else _evidence(state, parts, config)
         )
 
-    size = config.block(values.shape[1])
-    return causal_blame(block, state, values, runs, size, config.stuck_guard)
+    return causal_blame(block, state, values, runs, config)
 
 
 @functools.partial(jax.jit, static_argnames="config")

@@ -1,6 +1,7 @@
 """Scoring for the methods that judge each row by the window that ends at it."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,7 +9,7 @@ from jax import Array
 from tsad_common.chunks import map_rows
 from tsad_common.contract import State
 from tsad_common.stuck import raised_blame, raised_scores, stuck_channels
-from tsad_common.windows import Runs, pad_axis, trailing_mean
+from tsad_common.windows import Runs, pad_axis, trailing_mean, warm_up
 
 
 def causal_scores(
@@ -16,16 +17,16 @@ def causal_scores(
     state: State,
     values: Array,
     runs: Runs,
-    size: int,
-    smoothing: int,
-    stuck_guard: bool,
+    config: Any,
     skip: int = 0,
 ) -> Array:
-    """`block(rows)` for `size` rows at a time, smoothed, [T]. The first `skip` rows score 0."""
-    first = max(skip - smoothing + 1, 0)
+    """`block(rows)` for `config.block` rows at a time, smoothed, [T]. The first `skip` score 0."""
+    size = config.block(values.shape[1])
+    first = max(skip - config.smoothing + 1, 0)
     scores = map_rows(lambda rows: block(first + rows), runs.fits(1)[first:], size)
-    scores = trailing_mean(pad_axis(scores, first, 0), runs, smoothing)
-    if stuck_guard:
+    scores = pad_axis(scores, first, 0) * warm_up(runs, config.window)
+    scores = trailing_mean(scores, runs, config.smoothing)
+    if config.stuck_guard:
         stuck = stuck_channels(state["live"], values, runs)
         scores = raised_scores(scores, stuck, state["threshold"])
     return jnp.where(jnp.arange(len(scores)) >= skip, scores, 0)
@@ -36,11 +37,12 @@ def causal_blame(
     state: State,
     values: Array,
     runs: Runs,
-    size: int,
-    stuck_guard: bool,
+    config: Any,
 ) -> Array:
-    """`block(rows)` for `size` rows at a time, [T, C]."""
-    blame = map_rows(block, runs.fits(1), size)
+    """`block(rows)` for `config.block` rows at a time, [T, C]."""
+    blame = map_rows(block, runs.fits(1), config.block(values.shape[1]))
     return (
-        raised_blame(blame, stuck_channels(state["live"], values, runs)) if stuck_guard else blame
+        raised_blame(blame, stuck_channels(state["live"], values, runs))
+        if config.stuck_guard
+        else blame
     )

@@ -75,6 +75,9 @@ def two_step_threshold(
     far as that recall on `second` allows. The second step never lowers it.
     """
 
+    if not 0 < recall <= 1:
+        raise InputError(f"The recall must lie between 0 and 1, not {recall}.")
+
     def highest(scores: ArrayLike, labels: ArrayLike) -> float:
         values = np.asarray(scores, np.float32)
         peaks = sorted(values[a:b].max() for a, b in find_events(labels))

@@ -50,6 +50,11 @@ def past_windows(series: Array, runs: Runs, rows: Array, width: int) -> Array:
     return take(series, rows[:, None] - back)
 
 
+def warm_up(runs: Runs, width: int) -> Array:
+    """A factor [T] that quiets a run's first rows, whose filled `past_windows` are never normal."""
+    return ((runs.before + 1) / width).clip(0, 1) ** 4
+
+
 def pad_axis(x: Array, before: int, after: int, axis: int = 0, value: int = 0) -> Array:
     """`x` with `value` added at both ends of one axis."""
     widths = [(before, after, 0) if i == axis % x.ndim else (0, 0, 0) for i in range(x.ndim)]

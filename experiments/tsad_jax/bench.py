@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tsad_common import metrics
 from tsad_common.config import refuse_unknown
+from tsad_common.errors import InputError
 from tsad_common.files import replacing
 from tsad_common.training import Progress
 from tsad_jax import fitting
 from tsad_jax.datasets import Series, Source, train_rows_in_name
-from tsad_jax.jobs import PROTOCOLS, SECONDS, Job, Outcome, Variant, failure, run_jobs
+from tsad_jax.jobs import METRICS, PROTOCOLS, SECONDS, Job, Outcome, Variant, failure, run_jobs
 from tsad_jax.results import write_csv
 
-MEASURES = list(metrics.tagged(dict.fromkeys(metrics.NAMES, 0.0)))
-_FIRST_COLUMNS = ["file", "method", "preset", "seed", "status", *MEASURES, *SECONDS, "reason"]
+_FIRST_COLUMNS = ["file", "method", "preset", "seed", "status", *METRICS[:9], *SECONDS, "reason"]
 _ONLY_IN_RECORDS = ["config", "versions", "threshold_rule", "train_rows"]
 
 Request = tuple[Source, Variant, int]
@@ -69,10 +68,9 @@ class Runner:
         return table.reindex(columns=_FIRST_COLUMNS + others)
 
     def write(self, results: pd.DataFrame, name: str = "results.csv") -> None:
-        """Write `results`, unless all failed and there are earlier ones."""
-        if (results["status"] != "failed").any() or not (self.out / name).exists():
-            with replacing(self.out / name) as scratch:
-                write_csv(results, scratch)
+        """Write `results` as a CSV file."""
+        with replacing(self.out / name) as scratch:
+            write_csv(results, scratch)
 
     def _outcomes(self, jobs: list[tuple[Source, Job]]) -> Iterator[Outcome]:
         by_source: dict[Source, Any] = collections.defaultdict(dict)
@@ -84,6 +82,8 @@ class Runner:
             for source, groups in by_source.items():
                 try:
                     series = source.load()
+                    if dataclasses.replace(source).digest != source.digest:
+                        raise InputError("The data changed during the run.")
                 except Exception as error:  # one bad file must not end a run of hours
                     unread.extend(failure(j, error) for group in groups.values() for j in group)
                 else:

@@ -14,6 +14,7 @@ from tsad_common.errors import InputError
 from tsad_jax import roles
 from tsad_jax.cells import as_numbers
 from tsad_jax.disk import DiskRows, reordered
+from tsad_jax.long_form import find_long_form, widened
 from tsad_jax.table import Columns, Table
 from tsad_jax.timeline import as_seconds, in_order
 
@@ -64,15 +65,16 @@ def as_tables(
     """
     given, source = given or Columns(), iter(pieces)
     first = next(source)
-    named = not pd.api.types.is_integer_dtype(first.columns)
+    named = set(first.columns) != set(range(first.shape[1]))
     rest: Iterator[pd.DataFrame]
     first, rest = _with_names(first, named), (_with_names(piece, named) for piece in source)
     if given.group is not None:
         refuse_unknown("column", [given.group], list(first))
     times = roles.time_columns(first, named, given, fitted)
-    if long := roles.long_form(first, times, given):
-        keys = [*filter(None, [given.group]), *times]
-        first, rest, named = _widened(itertools.chain([first], rest), keys, *long), iter(()), True
+    if long := find_long_form(first, times, given):
+        wide = widened(itertools.chain([first], rest), times, *long, given)
+        first, rest, named = _with_names(wide, True), iter(()), True
+        given = dataclasses.replace(given, ignore=tuple(n for n in given.ignore if n in first))
     found = roles.find_roles(first, named, given, fitted)
     values, others = _split(first, rest, found)
     names = list(found.channels or ()) if named else None
@@ -82,7 +84,7 @@ def as_tables(
         return {ONE_SERIES: _table(values, names, others, found, usual, sort)}
     if others[found.group].isna().any():
         raise InputError(f"The column {found.group!r} has empty cells. Name every row's machine.")
-    machines = others[found.group].astype(str).str.strip().str.removesuffix(".0")
+    machines = others[found.group].astype(str).str.strip()
     return {
         name: _table(reordered(values, rows), names, others.iloc[rows], found, usual, sort)
         for name, rows in machines.groupby(machines.to_numpy(), sort=False).indices.items()
@@ -91,27 +93,13 @@ def as_tables(
 
 def _with_names(frame: pd.DataFrame, named: bool) -> pd.DataFrame:
     """Names as trimmed text; columns without names are numbered from 1."""
+    frame = frame if named else frame.sort_index(axis=1)
     names = frame.columns if named else range(1, frame.shape[1] + 1)
     frame = frame.set_axis([str(name).strip() for name in names], axis=1)
     if frame.columns.has_duplicates:
         name = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"Two columns are named {name!r}. Rename or remove one.")
     return frame
-
-
-def _widened(pieces: Iterable[pd.DataFrame], keys: list[str], tag: str, value: str) -> pd.DataFrame:
-    """Readings, one to a row, as one column per tag."""
-    long = pd.concat(p[[*keys, tag]].assign(**{value: as_numbers(p[value])}) for p in pieces)
-    long = long[long[tag].notna()]
-    columns, tags = pd.factorize(long[tag].astype(str).str.strip().str.removesuffix(".0"))
-    roles.check_count(len(tags))
-    # A time that comes twice for one tag, as in a clock change, makes two rows.
-    again = long.groupby([*keys, tag], dropna=False).cumcount().to_numpy()
-    rows = long.groupby([*keys, again], sort=False, dropna=False).ngroup().to_numpy()
-    values = np.full((rows.max() + 1, len(tags)), np.nan)
-    values[rows, columns] = long[value]
-    heads = long[keys].iloc[np.unique(rows, return_index=True)[1]].reset_index(drop=True)
-    return _with_names(pd.concat([heads, pd.DataFrame(values, columns=tags)], axis=1), True)
 
 
 def _split(
@@ -141,12 +129,7 @@ def _table(
 ) -> Table:
     index, label = others.index, None if found.label is None else others[found.label]
     if found.time:
-        stamps = others[found.time[0]]
-        for name in found.time[1:]:  # a date column beside a time column
-            stamps = stamps.astype(str).str.strip() + " " + others[name].astype(str).str.strip()
-        if stamps.dtype.kind == "f" and (stamps % 1 == 0).all() and stamps.abs().max() < 2**63:
-            stamps = stamps.astype(np.int64)
-        index = pd.Index(stamps, name="time")
+        index = roles.stamps(others, found.time)
     seconds = order = None
     if len(index) and (found.time or index.dtype.kind in "Mm"):
         seconds, dates = as_seconds(index, found.dates, usual)

@@ -16,7 +16,7 @@ from tsad_jax import synthetic
 from tsad_jax.columns import ONE_SERIES, as_table
 from tsad_jax.datasets import train_rows_in_name
 from tsad_jax.detector import Detector
-from tsad_jax.machines import Part, Reader, first_rows, folder_name, load_model
+from tsad_jax.machines import Part, Reader, first_rows, folder_name, load_model, model_folder
 from tsad_jax.results import check_writable, write_events, write_results
 from tsad_jax.table import Table, channel_names
 from tsad_jax.terminal import console, stage
@@ -52,7 +52,7 @@ def detect(
     checks = reader.machines([validation] if validation else [])
 
     def one(name: str) -> pd.DataFrame:
-        part, place = _only(machines[name], name), folder_name(name)
+        part, model = _only(machines[name], name), model_folder(out / "model", name)
         if train:
             runs = reader.training(_parts_for(name, normal, "--train"), None)
             table = reader.table(part, runs[0].columns)
@@ -63,7 +63,7 @@ def detect(
             raise InputError("Say which rows are normal, with --train FILE or --train-rows N.")
         _tune(_fit(detector, runs, out), reader, checks, name)
         title = (name or data.name) if report else None
-        return _score(detector, table, out / place, title, out / "model" / place)
+        return _score(detector, table, out / folder_name(name), title, model)
 
     _for_each(machines, one, out)
 
@@ -80,8 +80,9 @@ def fit(
     machines, checks = reader.machines(train), reader.machines([validation] if validation else [])
 
     def one(name: str) -> None:
+        model = model_folder(out, name)
         _fit(detector, reader.training(machines[name], train_rows), out)
-        _tune(detector, reader, checks, name).save(model := out / folder_name(name))
+        _tune(detector, reader, checks, name).save(model)
         print(f"Saved the model to {model}. Its threshold is {detector.threshold_:.4g}.")
 
     _for_each(machines, one)

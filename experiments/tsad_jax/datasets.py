@@ -127,6 +127,8 @@ def _labels(table: Table, path: Path) -> NDArray[np.float64]:
 
 def _one_file(path: Path, train_rows: int) -> Series:
     table = read_table(path, Columns(time=()))
+    if train_rows >= len(table):
+        raise InputError(f"{path} has {len(table)} rows, but {train_rows} are for training alone.")
     return Series(table.values[:], _labels(table, path), train_rows)
 
 

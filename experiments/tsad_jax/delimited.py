@@ -18,16 +18,24 @@ from tsad_jax.roles import is_time
 
 BLOCK_BYTES = 1 << 24
 _SAMPLE_LINES = 200
-_SUMMARY = re.compile(r"\s*((grand )?totals?|sum|average|mean|min|max)\W*", re.IGNORECASE)
+_WORDS = re.compile(r"\D+")
+_SUMMARY = re.compile(
+    r"\s*((grand )?totals?|sum|average|mean|min(imum)?|max(imum)?|std ?dev)\W*", re.IGNORECASE
+)
 
 
-def text_pieces(stream: IO[bytes]) -> Iterator[pd.DataFrame]:
-    """The rows of UTF-8 text, numbered from 0. Without a header, the columns are numbered too."""
+def text_pieces(stream: IO[bytes], verbatim: str | None = None) -> Iterator[pd.DataFrame]:
+    """The rows of UTF-8 text, numbered from 0. Without a header, the columns are numbered too.
+
+    Times, and the column named `verbatim`, are kept as they were written.
+    """
     block = _block(stream).removeprefix(b"\xef\xbb\xbf")
     lines = [
         m[0] for m in itertools.islice(re.finditer(rb".*?(\r\n?|\n|\Z)", block), _SAMPLE_LINES)
     ]
     layout = find_layout([line.decode(errors="replace") for line in lines if line])
+    if verbatim in (layout.header or ()):
+        layout.times[(layout.header or []).index(verbatim or "")] = True
     block, done, used = block[sum(map(len, lines[: layout.skip])) :], 0, None
     with ThreadPoolExecutor(1) as pool:  # reads and unpacks the next block meanwhile
         coming = pool.submit(_block, stream)
@@ -36,7 +44,9 @@ def text_pieces(stream: IO[bytes]) -> Iterator[pd.DataFrame]:
             frame.columns = layout.header or range(frame.shape[1])
             block = coming.result()
             coming = pool.submit(_block, stream)
-            used = used or _used_columns(frame, layout)
+            if used is None:
+                used = _used_columns(frame, layout)
+                _refuse_thousands(frame)
             frame = frame if all(used) else frame.iloc[:, used]
             frame = _without_filler(frame, last=not block.strip())
             yield frame.set_axis(range(done, done + len(frame)))
@@ -82,6 +92,11 @@ def _parse(content: bytes, layout: Layout) -> pd.DataFrame:
         raise InputError(f"There is a broken or cut-off line. {cause}") from error
     # Files that were joined end to end repeat their header.
     if layout.header and frame["0"].dtype.kind not in "iuf":
+        repeats = frame["0"].isin([name for name in layout.header if name])
+        for row in frame[repeats].drop_duplicates().to_numpy():
+            names = [cell.strip() if isinstance(cell, str) else "" for cell in row]
+            if names != layout.header and sorted(names) == sorted(layout.header):
+                raise InputError("The header comes again in another order. Split the file there.")
         return frame[frame["0"] != layout.header[0]]
     return frame
 
@@ -106,6 +121,21 @@ def _with_decimal_points(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     return frame.assign(**{n: x.str.replace(comma, r"\1.\2", regex=True) for n, x in text.items()})
 
 
+def _refuse_thousands(frame: pd.DataFrame) -> None:
+    """Whole numbers that reach 999 and go on as 1.001 have had a separator read as decimals."""
+    for name, column in frame.iloc[:20_000].select_dtypes("floating").items():
+        if (
+            500 < column.max() < 1000
+            and (fractions := column[column % 1 > 0]).between(1, 100).all()
+        ):
+            thousandths = ((1000 * fractions).round(6) % 1 == 0).all()
+            if len(fractions) and thousandths and column[column > 500].nunique() >= 3:
+                raise InputError(
+                    f"In {name!r}, the mark in {fractions.iloc[0]:.3f} may separate thousands. "
+                    "Save the numbers without thousands separators."
+                )
+
+
 def _used_columns(frame: pd.DataFrame, layout: Layout) -> list[bool]:
     """Spreadsheets save empty columns, and end lines with a separator."""
     used = frame.notna().any().to_numpy() | [
@@ -123,7 +153,13 @@ def _without_filler(frame: pd.DataFrame, last: bool) -> pd.DataFrame:
         # Without times to say otherwise, an empty row among the data is a row of missing values.
         rows[: rows.nonzero()[0].max(initial=0) if last else None] |= not timed
         frame = frame[rows]
-    while last and len(frame) > 1 and _SUMMARY.fullmatch(str(frame.iloc[-1, 0])):
+    footer = _WORDS if timed else _SUMMARY
+    while (
+        last
+        and len(frame) > 1
+        and isinstance(cell := frame.iloc[-1, 0], str)
+        and footer.fullmatch(cell)
+    ):
         frame = frame.iloc[:-1]
     if last and timed and frame.iloc[-2:, 0].isna().tolist() == [False, True]:
         warnings.warn("The last row has no time, so it was taken for totals.", stacklevel=2)

@@ -24,6 +24,17 @@ from tsad_jax.detector import Detector
 PROTOCOLS = ["all-rows", "test-only"]
 BASELINES = ("z-score HitRate@100", "random HitRate@100")
 SECONDS = ("compile_seconds", "fit_seconds", "score_seconds")
+METRICS = [
+    *metrics.tagged(dict.fromkeys(metrics.NAMES, 0.0)),
+    *metrics.evaluate_at([0], [0], 0),
+    *event_metrics([], []),
+    *root_causes.NAMES,
+    *BASELINES,
+    *SECONDS,
+    *("participation_ratio", "entropy_rank", "active_dimensions", "top_share"),
+    *("mean_sls", "latent_spread"),
+]
+"""The numbers that a job's row may hold."""
 
 
 @dataclasses.dataclass(frozen=True)

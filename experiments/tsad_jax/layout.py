@@ -24,7 +24,7 @@ class Layout:
     decimal: str
     skip: int  # lines before the first row of data
     header: Row | None
-    times: list[bool]  # per column; times are kept as they were written
+    times: list[bool]  # per column: whether it is kept as it was written
 
 
 def find_layout(lines: list[str]) -> Layout:
@@ -38,7 +38,9 @@ def find_layout(lines: list[str]) -> Layout:
     width = widths.most_common(1)[0][0]
     solid = next(i for i, row in enumerate(rows) if len(row) == width and _has_numbers(row))
     top: int | None
-    if not any(map(any, rows[:solid])) and _counts_columns(rows[solid]):
+    # Channels may have numbers for names, above rows that begin with a time.
+    titled = rows[solid][0].isalpha() and any(map(_starts_with_time, rows[solid + 1 : solid + 2]))
+    if not any(map(any, rows[:solid])) and (titled or _counts_columns(rows[solid])):
         top, solid = solid, solid + 1
     else:
         top = _header_position(rows[:solid], width)
@@ -48,7 +50,9 @@ def find_layout(lines: list[str]) -> Layout:
 
     # Below the names may stand a row of units, and then rows whose values are missing.
     below = range(0 if top is None else top + 1, solid)
-    first = next((i for i in below if _is_gap(rows[i]) or _any_number(rows[i])), solid)
+    first = next(
+        (i for i in below if _is_gap(rows[i]) or (_any_number(rows[i]) and rows[i][0])), solid
+    )
     commas = any("," in cell and _NUMBER.fullmatch(cell) for row in data for cell in row)
     return Layout(
         delimiter,

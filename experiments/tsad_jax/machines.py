@@ -87,6 +87,13 @@ def folder_name(machine: str) -> str:
     return re.sub(unsafe, lambda m: "".join(f"%{byte:02X}" for byte in m[0].encode()), machine)
 
 
+def model_folder(models: Path, machine: str) -> Path:
+    """Where to save a machine's model. A single model that lay above it would hide it."""
+    if machine != ONE_SERIES and (models / MANIFEST).exists():
+        raise InputError(f"{models} holds a single model. Remove it, or choose another --out.")
+    return models / folder_name(machine)
+
+
 def load_model(model: Path, machine: str) -> Detector:
     """The machine's own model in `model`, or else the one model that is there."""
     if (model / MANIFEST).exists() or not any(model.glob(f"*/{MANIFEST}")):

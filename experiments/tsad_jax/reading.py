@@ -5,6 +5,7 @@ import contextlib
 import io
 import lzma
 import tarfile
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -36,7 +37,7 @@ def read_tables(
     with _naming(path):
         if path.suffix.lower() == ".npy":
             return {ONE_SERIES: as_table(np.load(path, mmap_mode="r"))}
-        return as_tables(_pieces(path, encoding), given, fitted)
+        return as_tables(_pieces(path, encoding, given and given.group), given, fitted)
 
 
 def read_table(path: Path, given: Columns | None = None, encoding: str | None = None) -> Table:
@@ -58,7 +59,7 @@ def read_lines(path: Path) -> list[str]:
         return stream.read().decode("utf-8-sig").splitlines()
 
 
-def _pieces(path: Path, encoding: str | None) -> Iterator[pd.DataFrame]:
+def _pieces(path: Path, encoding: str | None, verbatim: Any = None) -> Iterator[pd.DataFrame]:
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq"):
         import pyarrow.parquet
@@ -69,15 +70,23 @@ def _pieces(path: Path, encoding: str | None) -> Iterator[pd.DataFrame]:
         rows = _CELLS_TO_A_PIECE // len(file.schema)
         for batch in file.iter_batches(rows):
             frame = batch.to_pandas()
-            frame = frame.reset_index(drop=frame.index.dtype.kind in "iu")
-            yield frame
+            yield frame.reset_index(
+                drop=frame.index.names == [None] and frame.index.dtype.kind in "iu"
+            )
     elif suffix in (".xlsx", ".xlsm"):
         # As text, a sheet's titles, units and totals are found as they are in any other file.
-        sheet = pd.read_excel(path, header=None, dtype=object, engine="openpyxl")
-        yield from text_pieces(io.BytesIO(sheet.to_csv(header=False, index=False).encode()))
+        with pd.ExcelFile(path, engine="openpyxl") as book:
+            sheet = pd.read_excel(book, header=None, dtype=object)
+            if others := book.sheet_names[1:]:
+                warnings.warn(
+                    f"Only the first sheet of {path} is read, not {others}.", stacklevel=2
+                )
+        yield from text_pieces(
+            io.BytesIO(sheet.to_csv(header=False, index=False).encode()), verbatim
+        )
     else:
         with _as_utf8(path, encoding) as stream:
-            yield from text_pieces(stream)
+            yield from text_pieces(stream, verbatim)
 
 
 @contextlib.contextmanager

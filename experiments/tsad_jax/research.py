@@ -18,7 +18,7 @@ from tsad_jax.datasets import find_sources
 from tsad_jax.jobs import BASELINES, Variant
 from tsad_jax.reading import read_frame
 from tsad_jax.results import check_writable
-from tsad_jax.roles import label_name
+from tsad_jax.roles import is_time, label_name
 from tsad_jax.study import Study
 from tsad_jax.summary import read_published
 from tsad_jax.table import Columns
@@ -50,6 +50,12 @@ def evaluate(
             console.print(f"{labels} has no channel to take a period from; --window sets one.")
     values = as_numbers(scored["score"] if "score" in scored else scored.iloc[:, 0])
     marks = as_labels(labelled[name])
+    if "time" in scored and (times := [n for n in labelled if is_time(labelled[n])]):
+        ours, theirs = (
+            pd.Index(x.astype(str).str.strip()) for x in (scored["time"], labelled[times[0]])
+        )
+        if theirs.is_unique and ours.isin(theirs).all():  # pair them by time, not by place
+            marks = marks[theirs.get_indexer(ours)]
     found = metrics.tagged(metrics.evaluate(values, marks, window))
     if threshold is not None or "alarm" in scored:
         alarms = as_numbers(scored["alarm"]) > 0 if threshold is None else values > threshold

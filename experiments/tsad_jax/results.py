@@ -21,7 +21,7 @@ _ROWS_TO_A_WRITE = 1 << 20
 def check_writable(out: Path, inputs: tuple[Path | None, ...] = ()) -> None:
     """Refuse, before any long work, a folder that cannot take results or whose results are read."""
     for path in filter(None, inputs):
-        if path.resolve() in [(out / name).resolve() for name in FILES]:
+        if path.resolve() in [(out / name).resolve() for name in (*FILES, "")]:
             raise InputError(f"The results would overwrite {path}. Choose another --out.")
     for name in FILES:
         if (out / name).is_dir():

@@ -17,7 +17,8 @@ from tsad_jax.table import Columns
 MAX_CHANNELS = 2048
 
 _TIME = re.compile(
-    r"((local|utc|unix|event|elapsed) ?)?(time|ts|date|date[ /-]?time|time ?stamp|epoch|zeit|datum)"
+    r"((local|utc|unix|event|elapsed) ?)?(time|ts|date|date[ /-]?time|time ?stamp|epoch"
+    r"|zeit(stempel)?|datum)"
     r"( ?[(\[].*[)\]]| (s|sec|ms|us|ns|min|utc|local))?"
 )
 _ROW_NUMBER = re.compile(r"|row|index|id|idx|no\.?|nr\.?|#|n|sample|step|record|unnamed: \d+")
@@ -26,7 +27,6 @@ _LABELS = (
     *("label", "labels", "anomaly", "is anomaly", "anomaly label"),
     *("attack", "normal/attack", "changepoint"),
 )
-_TAG = re.compile(r"(tag|sensor|variable|metric|channel|parameter|signal|item)? ?(name|id)?")
 _ROWS_TO_TELL_A_CLOCK = 50
 
 
@@ -42,17 +42,16 @@ def find_roles(frame: pd.DataFrame, named: bool, given: Columns, fitted: Columns
         label = label or fitted.label
     ignore = given.ignore or (fitted.ignore if fitted else ())
     channels = fitted.channels if fitted and named and fitted.channels else given.channels
+    if fitted and not given.group and fitted.group in frame and frame[fitted.group].nunique() > 1:
+        raise InputError(f"The model is one machine's, but {fitted.group!r} names several.")
     if channels:
         positions(channels, list(frame))
     else:
         rest = [n for n in frame if n not in (*times, label, *ignore, given.group)]
         rest = [name for name in rest if _is_channel(frame[name], first=name == frame.columns[0])]
+        if not given.group and repeats(frame, times):
+            _refuse_machines(frame, times, rest)
         if text := [name for name in rest if is_text(frame[name])]:
-            if not given.group and _times_repeat(frame, times):
-                raise InputError(
-                    f"Times repeat beside the text column {text[0]!r}, as if the table held "
-                    f"several machines. For one model each, add --group {text[0]!r}."
-                )
             warnings.warn(f"Columns of text are not channels: {text}.", stacklevel=2)
         channels = tuple(name for name in rest if name not in text)
         if not named:  # nothing but their places will tell these columns apart next time
@@ -77,40 +76,35 @@ def time_columns(
         first = frame.iloc[:, 0]
         return (first.name,) if _ticks(first) and first.iloc[0] > 3e8 else ()
     clocks = [name for name in found if re.match(r"\d?\d:\d\d", _first_cell(frame[name]))]
-    days = [name for name in found if _is_day(frame[name])]
+    days = [n for n in found if ":" not in _first_cell(frame[n]).removesuffix(" 00:00:00")]
+    days = [name for name in days if len(_first_cell(frame[name])) >= 6]
     return (days[0], clocks[0]) if days and clocks else tuple(found[:1])
 
 
-def long_form(frame: pd.DataFrame, times: Sequence[str], given: Columns) -> tuple[str, str] | None:
-    """The tag and the value column, if each row holds one reading of one sensor."""
-    rest = [n for n in frame if n not in (*times, *given.ignore, given.group, given.label)]
-    if not times or not 2 <= len(rest) <= 6:
-        return None
-    tags = [name for name in rest if name and _TAG.fullmatch(_plain(name))]
-    if tags and (values := [name for name in rest if _plain(name) in ("value", "reading", "val")]):
-        return tags[0], values[0]
-    text = [name for name in rest if is_text(frame[name])]
-    values = [name for name in rest if name not in text and _is_channel(frame[name], first=False)]
-    if text and len(values) == 1 and _times_repeat(frame, [*times, *filter(None, [given.group])]):
-        return max(text, key=lambda name: frame[name].nunique()), values[0]
-    return None
+def stamps(frame: pd.DataFrame, times: Sequence[str]) -> pd.Index:
+    """The times as they were written; a date column is joined to its column of times of day."""
+    found = frame[times[0]]
+    for name in times[1:]:
+        found = found.astype(str).str.strip() + " " + frame[name].astype(str).str.strip()
+    if found.dtype.kind == "f" and (found % 1 == 0).all() and found.abs().max() < 2**63:
+        found = found.astype(np.int64)
+    return pd.Index(found, name="time")
 
 
 def label_name(frame: pd.DataFrame) -> Any:
     """The column of `frame` whose name says that it holds labels, or None."""
-    found = {_plain(name): name for name in frame.columns}
+    found = {plain(name): name for name in frame.columns}
     return next((found[name] for name in _LABELS if name in found), None)
 
 
 def has_role(name: str) -> bool:
     """Whether `name` is that of a time, label or row-number column."""
-    plain = _plain(name)
-    return bool(_TIME.fullmatch(plain)) or plain in (*_LABELS, "row", "index")
+    return bool(_TIME.fullmatch(plain(name))) or plain(name) in (*_LABELS, "row", "index")
 
 
 def is_time(column: pd.Series) -> bool:
     """Whether a column's name, type or first cell says that it holds times."""
-    if _TIME.fullmatch(_plain(column.name)) or column.dtype.kind in "Mm":
+    if _TIME.fullmatch(plain(column.name)) or column.dtype.kind in "Mm":
         return True
     return not pd.api.types.is_numeric_dtype(column) and looks_like_time(_first_cell(column))
 
@@ -136,8 +130,20 @@ def check_count(channels: int) -> None:
         )
 
 
+def _refuse_machines(frame: pd.DataFrame, times: Sequence[str], names: list[str]) -> None:
+    """Where times repeat, look for a column that tells the rows of each time apart."""
+    most = frame.groupby(list(times)).size().max()
+    for name in names:
+        few = frame[name].dtype.kind != "f" and frame[name].nunique() <= 2 * most
+        if few and frame.duplicated([*times, name]).mean() < 0.02:
+            raise InputError(
+                f"Times repeat, once for each {name!r}, as if the table held several machines. "
+                f"For one model each, add --group {name!r}; if it is one series, --ignore it."
+            )
+
+
 def _is_channel(column: pd.Series, first: bool) -> bool:
-    name = _plain(column.name)
+    name = plain(column.name)
     if name in _LABELS or is_time(column) or (first and _ticks(column)):
         return False
     if _ROW_NUMBER.fullmatch(name) and pd.api.types.is_numeric_dtype(column):
@@ -154,18 +160,15 @@ def _ticks(column: pd.Series) -> bool:
     return bool((steps > 0).all() and np.isclose(steps, np.median(steps), 1e-3, 0).mean() > 0.9)
 
 
-def _times_repeat(frame: pd.DataFrame, times: Sequence[str]) -> bool:
+def repeats(frame: pd.DataFrame, times: Sequence[str]) -> bool:
+    """Whether much of `frame` repeats an earlier row in the columns `times`."""
     return bool(times) and frame.duplicated(list(times)).mean() >= 0.4
-
-
-def _is_day(column: pd.Series) -> bool:
-    cell = _first_cell(column).removesuffix(" 00:00:00")
-    return looks_like_time(cell) and ":" not in cell
 
 
 def _first_cell(column: pd.Series) -> str:
     return next((str(cell).strip() for cell in column.iloc[:100].dropna()), "")
 
 
-def _plain(name: Any) -> str:
+def plain(name: Any) -> str:
+    """A name as it is compared with those of the roles."""
     return str(name).replace("_", " ").strip().lower()

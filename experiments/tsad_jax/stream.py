@@ -38,6 +38,7 @@ class Stream:
         scored: How many scores have been returned.
         stamps: The times, index values or row numbers of the scores that were returned last.
         ended: The events that the last call ended.
+        notes: Anything of the caller's that JSON can hold, to be saved with the stream.
         tracker: Its `open` is the event that is still going on, or None.
     """
 
@@ -48,6 +49,7 @@ class Stream:
         self._step = max(self._after // 32, 1)
         self.delay, self.scored = self._after + self._step - 1, 0
         self.stamps: list[Any] = []
+        self.notes: dict[str, Any] = {}
         self.ended: list[Event] = []
         self.tracker = Tracker(detector.threshold_, detector.min_duration, detector.merge_gap)
         small = max(sum(config.context) + config.phase + self._step - 1, config.min_rows)
@@ -112,6 +114,7 @@ class Stream:
             "scored": self.scored,
             "waiting": self._waiting,
             "time": self._time,
+            "notes": self.notes,
             "events": [dataclasses.asdict(event) for event in events],
             "open": self.tracker.open is not None,
         }
@@ -139,6 +142,7 @@ class Stream:
         stream.scored = stream.tracker.rows = notes["scored"]
         stream._waiting, stream._time = notes["waiting"], notes["time"]
         stream._events += events
+        stream.notes = notes["notes"]
         return stream
 
     def _table(self, rows: Any) -> Table:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tsad_common.config import refuse_unknown
@@ -16,9 +17,10 @@ from tsad_common.training import Progress
 from tsad_jax import DEFAULT_METHOD
 from tsad_jax.bench import Runner
 from tsad_jax.datasets import Source
-from tsad_jax.jobs import Variant
+from tsad_jax.jobs import METRICS, Variant
 
 _NUMBER = (int, float)
+_LESS_IS_BETTER = ("delay", "false alarms/1000")
 # A variant inherits these from the top of the file.
 _SHARED = {"method": str, "preset": str, "settings": dict, "grid": dict}
 _SHARED_RULES = {"false_alarm_rate": _NUMBER, "sigmas": _NUMBER, "threshold": _NUMBER}
@@ -66,6 +68,11 @@ class Study:
             names = [entry.variant.name for entry in entries]
             if len(set(names)) < len(names) or not names or top.get("seeds", 1) < 1:
                 raise InputError("A study needs a seed, and variants with different names.")
+            if not top.get("metrics", True):
+                raise InputError("A study needs a metric.")
+            refuse_unknown(
+                "metric", [*top.get("metrics", []), top.get("tune_by", "VUS-PR")], METRICS
+            )
             tuned = [entry.variant.name for entry in entries if entry.trials]
             refuse_unknown("tuned variant", [e.tuned_as for e in entries if e.tuned_as], tuned)
         except ValueError as error:
@@ -110,21 +117,30 @@ class Study:
         variants = [entry.with_trial(trial, name) for name, (entry, trial) in trials.items()]
         sources = [source for source in sources if source.family in families]
         results = runner.run([(s, v, 0) for s in sources for v in variants], progress)
-        refuse_unknown("metric", [self.tune_by], list(results.select_dtypes("number")))
         runner.write(results, "tuning.csv")
-        merit = results[self.tune_by].mask(results["status"] == "failed", 0)
-        means = merit.groupby([results["variant"], results["family"]]).mean().dropna()
-        ascending = means.sort_values(kind="stable").index
-        return {
-            (trials[name][0].variant.name, family): trials[name][1] for name, family in ascending
-        }
+        sign = -1 if self.tune_by in _LESS_IS_BETTER else 1
+        merit = sign * results.reindex(columns=[self.tune_by])[self.tune_by]
+        # A trial that failed on any series is out.
+        merit = merit.mask(results["status"] == "failed", -np.inf)
+        means = merit.groupby([results["variant"], results["family"]]).mean()
+        ascending = means[np.isfinite(means)].sort_values(kind="stable").index
+        chosen = {(trials[n][0].variant.name, family): trials[n][1] for n, family in ascending}
+        for (entry, _), family in itertools.product(trials.values(), families):
+            if (entry.variant.name, family) not in chosen:
+                raise InputError(
+                    f"No trial of {entry.variant.name} gave a {self.tune_by} on the validation "
+                    f"series of {family}. {runner.out / 'tuning.csv'} has the reasons."
+                )
+        return chosen
 
 
 def _entries(top: dict[str, Any], own: dict[str, Any]) -> list[Entry]:
     _check(own, _VARIANT | _SHARED | _SHARED_RULES)
     given, entries = top | own, []
     method, preset = given.get("method", DEFAULT_METHOD), given.get("preset", "default")
-    rule = {name: given.get(name) for name in _SHARED_RULES}
+    ruling = own if own.keys() & _SHARED_RULES.keys() else top
+    rule = {name: ruling.get(name) for name in _SHARED_RULES}
+    refuse_unknown("metric", own.get("published", {}), list(top.get("metrics", Study.metrics)))
     trials = _crossed(own["tune"]) if "tune" in own else []
     if not all(isinstance(value, _NUMBER) for value in own.get("published", {}).values()):
         raise InputError("Published figures must be numbers.")

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tsad_common.config import refuse_unknown
 from tsad_common.errors import InputError
 from tsad_jax.datasets import plain_name
 
@@ -20,7 +19,6 @@ def summarise(results: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
     `difference` is from the first variant, over the files that both have; `low` and `high` bound
     its paired 95% interval. Failed and undefined jobs count in `missing` and in nothing else.
     """
-    refuse_unknown("metric", metrics, list(results.select_dtypes("number")))
     variants, rows = list(results["variant"].unique()), []
     families = list(results.groupby("family"))
     for metric in metrics:
@@ -41,7 +39,8 @@ def summarise(results: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
 def read_published(path: Path) -> pd.DataFrame:
     """A CSV file with a file name and then one figure per published method on each line."""
     try:
-        table = pd.read_csv(path, index_col=0).select_dtypes("number")
+        table = pd.read_csv(path, index_col=0).apply(pd.to_numeric, errors="coerce")
+        table = table.dropna(axis=1, how="all")
     except ValueError as error:
         raise InputError(f"{path} must be UTF-8 CSV with a header: {error}") from error
     if table.empty or table.index.has_duplicates:
@@ -86,7 +85,10 @@ def tables(
         main["jobs left out"] = lead["missing"].astype(str)
     found = {f"{prefix}All files": main.fillna("")}
     for metric, part in summary[summary["family"] != ALL].groupby("metric", sort=False):
-        by_family = part.pivot(index="variant", columns="family", values="text")
+        gaps = part["missing"].map(lambda count: f" ({count} left out)" if count else "")
+        by_family = part.assign(text=part["text"] + gaps).pivot(
+            index="variant", columns="family", values="text"
+        )
         found[f"{prefix}{metric} by family"] = by_family.reindex(main.index).fillna("")
     return {
         caption: table.rename_axis(columns=None).reset_index() for caption, table in found.items()

@@ -20,6 +20,7 @@ Floats = NDArray[np.float64]
 _HOUR = 3600.0
 _TIMES_TO_A_PIECE = 1 << 20
 _DAY_AND_MONTH = re.compile(r"\d{1,2}([/.-])\d{1,2}\1(\d{4}|\d{2})\b")
+_ZONE = r"(\d|[AP]M) [A-Z]{3,4}$"
 _TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?", re.IGNORECASE)
 
 
@@ -41,7 +42,11 @@ def as_seconds(
             return _from_iso(pa.array(stamps)), given
     text = pd.Series(stamps.astype("string")).str.strip()
     first = text.dropna().iloc[0] if text.notna().any() else ""
+    if re.search(_ZONE, first):  # its change shows as that of the clock
+        return as_seconds(pd.Index(text.str.replace(_ZONE, r"\1", regex=True)), given, usual)
     if _TIME_OF_DAY.fullmatch(first):
+        if text.str.match(r"(2[4-9]|[3-9]\d|\d{3,}):\d\d:").any():  # time elapsed
+            return pd.to_timedelta(text, errors="coerce").dt.total_seconds().to_numpy(), given
         seconds = _parsed("2000-01-01 " + text, False)
         return seconds + 24 * _HOUR * _midnights(seconds), given
     if not _DAY_AND_MONTH.match(first):
@@ -56,6 +61,10 @@ def as_seconds(
     readings["month-first"] = _parsed(text, False)
     ranked = sorted(readings, key=lambda order: _unevenness(readings[order]))
     best, other = (readings[order] for order in ranked)
+    if re.match(r"\d\d([/-])\d\d\1\d\d\b", first):
+        year_first = _parsed("20" + text, False)
+        if _unevenness(year_first) < _unevenness(best):
+            return year_first, None
     if _unevenness(best) < _unevenness(other):
         return best, ranked[0]
     if usual or np.array_equal(best, other, equal_nan=True):
@@ -83,9 +92,8 @@ def in_order(seconds: Floats) -> tuple[Floats, NDArray[np.intp] | None]:
     back = np.flatnonzero(steps < 0)
     # Swapped rows step back too, but between two long steps forward.
     around = np.maximum(steps[np.maximum(back - 1, 0)], steps[np.minimum(back + 1, len(steps) - 1)])
-    turned = back[
-        (np.abs(steps[back] + _HOUR - usual) <= usual / 2 + 1) & (around < 1.5 * usual + 1)
-    ]
+    slack = max(usual / 2 + 1, min(10 * usual, 600))  # for skipped samples
+    turned = back[(np.abs(steps[back] + _HOUR - usual) <= slack) & (around < usual + slack)]
     seconds = seconds + _HOUR * np.searchsorted(turned, np.arange(len(seconds)))
     if len(back) > len(turned):
         moved = np.argsort(seconds, kind="stable")
@@ -144,8 +152,14 @@ def _since_epoch(times: pd.Index | pd.Series) -> Floats:
 
 
 def _from_numbers(values: Floats) -> Floats:
-    """Milliseconds, microseconds or nanoseconds since 1970 become seconds; others stay."""
+    """Dates such as 20240301, and fractions of a second since 1970, become seconds."""
     size = np.nanmedian(values[:1000]) if np.isfinite(values[:1000]).any() else 0
+    for digits, form in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
+        if 1.99 < size / 10 ** (digits - 1) < 2.1:
+            text = pd.Series(values).round().astype("Int64").astype("string")
+            seconds = _since_epoch(pd.to_datetime(text, format=form, errors="coerce"))
+            if np.isfinite(seconds).mean() > 0.99:
+                return seconds
     return values / next((unit for unit in (1e3, 1e6, 1e9) if 3e8 < size / unit < 5e9), 1)
 
 

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import csv
+import dataclasses
 import io
 import json
 import signal
@@ -21,6 +22,7 @@ from tsad_jax import roles
 from tsad_jax.cells import as_number
 from tsad_jax.detector import Detector
 from tsad_jax.layout import Layout, find_layout
+from tsad_jax.long_form import find_long_form
 from tsad_jax.stream import Stream
 from tsad_jax.table import Columns, Table
 from tsad_jax.terminal import console
@@ -36,7 +38,7 @@ def watch(
 ) -> None:
     """Score the lines of `source` until it ends. With `state`, a later call goes on from there."""
     stream = detector.stream(state if state and state.exists() else None)
-    parser, saved = _Parser(detector), time.monotonic()
+    parser, saved = _Parser(detector, stream.notes), time.monotonic()
     console.print(f"Watching. A row's score comes at most {stream.delay} rows after it.")
     with _Stop() as stop, contextlib.suppress(KeyboardInterrupt):
         for lines in _arrivals(source, encoding):
@@ -93,7 +95,8 @@ def _arrivals(source: io.BufferedIOBase, encoding: str) -> Iterator[list[str]]:
 class _Parser:
     """Finds the layout from the first lines, then turns lines into rows and reports bad ones."""
 
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: Detector, notes: dict[str, Any]) -> None:
+        self._notes = notes  # a restarted feed may not send its header again
         self._detector, self._number, self.timed = detector, 0, False
         self._head: list[str] = []
         self._layout: Layout | None = None
@@ -102,6 +105,8 @@ class _Parser:
         rows, stamps = [], []
         for line in lines:
             self._number += 1
+            if self._layout and self._is_header(line, self._layout):
+                self._layout, self._head = None, []
             if (layout := self._layout or self._find_layout(line)) and line.strip(" \t,;|"):
                 try:
                     cells = self._cells(line, layout)
@@ -122,15 +127,24 @@ class _Parser:
         cells, width = next(csv.reader([line], delimiter=layout.delimiter)), len(layout.times)
         if len(cells) != width:
             raise ValueError(f"it has {len(cells)} cells, not {width}")
-        if [cell.strip() for cell in cells] == layout.header:
-            raise ValueError("it repeats the header")
+        group = self._detector.columns_.group
+        if layout.header and group in layout.header:
+            machine = cells[layout.header.index(group)].strip()
+            if self._notes.setdefault("machine", machine) != machine:
+                raise ValueError(f"it is of machine {machine!r}, and a stream follows only one")
         return cells
+
+    def _is_header(self, line: str, layout: Layout) -> bool:
+        names = (cell.strip(' "\ufeff') for cell in line.split(layout.delimiter))
+        return layout.header is not None and sorted(names) == sorted(layout.header)
 
     def _find_layout(self, line: str) -> Layout | None:
         self._head.append(line + "\n")
         detector = self._detector
         try:
             layout = find_layout(self._head)
+            if layout.header is None and len(self._notes.get("header") or ()) == len(layout.times):
+                layout = dataclasses.replace(layout, header=self._notes["header"])
             named, cells = layout.header is not None, self._cells(line, layout)
             names = layout.header or [str(i + 1) for i in range(len(cells))]
             frame = pd.DataFrame([cells], columns=names)
@@ -146,6 +160,11 @@ class _Parser:
                 console.print(f"Skipped line {self._number}: {error}")
                 self._head[-1] = "\n"
             return None
+        if named and find_long_form(
+            frame, roles.time_columns(frame, True, Columns(), None), Columns()
+        ):
+            raise InputError("Each line holds one reading, but a stream needs all channels on one.")
+        self._notes["header"] = layout.header
         found = roles.find_roles(frame, named, detector.columns or Columns(), detector.columns_)
         require_channels(len(found.channels or ()), len(detector.centre_))
         self._channels, self._times = (

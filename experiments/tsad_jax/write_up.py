@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -29,6 +30,7 @@ def write_up(
 
     `claimed` holds published means by variant; `published`, the first metric for each file.
     """
+    results = results.assign(**{name: np.nan for name in metrics if name not in results})
     numbers, compared = summary.summarise(results, metrics), results
     tables = summary.tables(numbers, claimed)
     if published is not None:

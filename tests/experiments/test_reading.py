@@ -125,3 +125,50 @@ def test_another_encoding(read):
 def test_bad_files_name_the_cause(read, content, name, message):
     with pytest.raises(InputError, match=message):
         read(content, name)
+
+
+def timed(stamps, name="time"):
+    return f"{name},a\n" + "".join(f"{stamp},{i}\n" for i, stamp in enumerate(stamps))
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y%m%d%H%M%S", "%y-%m-%d %H:%M:%S", "%m/%d/%Y %I:%M:%S %p CEST", "%d %b %Y,%H:%M:%S"]
+)
+def test_forms_of_time(read, form):
+    stamps = pd.date_range("2024-03-30 22:00", periods=300, freq="10min").strftime(form)
+    table = read(
+        timed(stamps, "date,time" if "," in form else "time")
+        + "StdDev,,\n"[: 7 + ("," in form)]
+        + "1\n"
+    )
+    assert table.order is None and set(np.diff(table.seconds)) == {600} and len(table) == 300
+
+
+def test_a_clock_change_with_a_skipped_sample(read):
+    minutes = np.r_[0:180, 121:240]
+    table = read(timed(pd.Timestamp("2024-10-27") + pd.to_timedelta(minutes, "min")))
+    assert table.order is None and np.diff(table.seconds).max() == 120
+
+
+def test_readings_a_moment_apart_share_a_row_and_keep_their_label(read):
+    lines = [
+        f"{t + i / 100},{tag},{t + i},192,{t == 20:d}"
+        for t in range(0, 300, 10)
+        for i, tag in enumerate("ab")
+    ]
+    table = read("time,TagName,Value,Quality,label\n" + "\n".join(lines))
+    assert table.values[:3].tolist() == [[0, 1], [10, 11], [20, 21]] and table.label.sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a;b\n997;1\n998;1\n999;1\n1.001;1\n", "thousands"),
+        ("time,a,b\n1,5,6\ntime,b,a\n2,6,5\n", "another order"),
+        ("time,unit,a,b\n1,1,.5,.6\n1,2,.7,.8\n2,1,.1,.2\n2,2,.3,.4\n", "--group 'unit'"),
+        ("time,tag,value,site\n1,a,5,x\n1,a,6,y\n1,b,7,x\n1,b,8,y\n", "--group"),
+    ],
+)
+def test_what_could_be_misread_is_refused(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)

@@ -96,6 +96,11 @@ def test_a_cluster_gives_the_same_table_though_a_worker_is_killed(tsad, study, t
         ("seeds = 'two'", "whole number"),
         ("[grid]\nsteps = 3", "list of values"),
         ("[settings]\nstepz = 3", "Unknown setting"),
+        ("metrics = ['VUS']", "Unknown metric"),
+        (
+            "tune_by = 'NDCG'\n" + STUDY,
+            "No trial",
+        ),
         ("title = ", "Invalid value"),
         ("files = ['x*']", "No series"),
         ("[[variant]]\ntune = { steps = [1, 2] }", "validation series"),

@@ -105,6 +105,12 @@ def test_too_few_rows_get_a_message_but_a_stream_waits(fitted, frame, method):
     assert (counts[-1] == 600) == (stream.delay == 0) == (method not in ("auto", "vace", "knn"))
 
 
+@every
+def test_the_start_of_a_series_raises_no_alarm(fitted, frame, method):
+    starts = [fitted(method).predict(frame(500, 1)[i:])[:50].mean() for i in range(0, 40, 5)]
+    assert np.mean(starts) < 0.02
+
+
 @tuned
 def test_spikes_in_the_middle_and_in_the_last_row(fitted, frame, method):
     test = frame(1003, 1)

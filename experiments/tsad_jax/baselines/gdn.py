@@ -21,7 +21,7 @@ from tsad_common.scaling import fit_scaling, quartiles, scaled_windows, standard
 from tsad_common.thresholds import default_threshold
 from tsad_common.training import Progress, TrainState
 from tsad_common.weights import uniform_params
-from tsad_common.windows import Runs, any_ahead, gather, trailing_mean
+from tsad_common.windows import Runs, any_ahead, gather, trailing_mean, warm_up
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,4 +159,5 @@ def _row_errors(state: State, series: Array, runs: Runs, wanted: Array, config: 
 
 def _smoothed(state: State, errors: Array, runs: Runs, config: Config) -> Array:
     scaled = (errors - state["median"][None]) / state["spread"][None]
+    scaled *= warm_up(runs, config.min_rows)[:, None]
     return jax.vmap(lambda x: trailing_mean(x, runs, config.smoothing), 1, 1)(scaled).clip(0)

@@ -17,7 +17,7 @@ from tsad_common.folds import FOLDS
 from tsad_common.sampling import evenly
 from tsad_common.scaling import fit_scaling, scaled_windows
 from tsad_common.training import Progress
-from tsad_common.windows import Runs
+from tsad_common.windows import Runs, take, warm_up
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +125,9 @@ def _judged(
     logits = jnp.where(mask, -distances / (2 * state["variance"]), -jnp.inf)
     expected = (jax.nn.softmax(logits) @ state["bank"]).reshape(windows.shape)
     rarity = jnp.log(mask.sum(axis=1)) - jax.nn.logsumexp(logits, axis=1)
-    return rarity, ((windows - expected) ** 2).sum(axis=1)
+    return rarity * take(warm_up(runs, config.window), rows), ((windows - expected) ** 2).sum(
+        axis=1
+    )
 
 
 def _squared_distances(x: Array, bank: Array) -> Array:

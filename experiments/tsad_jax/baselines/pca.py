@@ -65,16 +65,19 @@ def score(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
     """The squared reconstruction error of each row, [T]."""
-    return explain(state, series, config, segments=segments).sum(axis=1)
+    values, runs = contract.checked_for_scoring(state, series, segments, config)
+    return _errors(state, standardise(values, state["scaling"])).sum(axis=1) * runs.fits(1)
 
 
 @functools.partial(jax.jit, static_argnames="config")
 def explain(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
-    """Each channel's squared reconstruction error, [T, C]."""
+    """Each channel's term of the score, z * (z - its reconstruction), if above zero, [T, C]."""
     values, runs = contract.checked_for_scoring(state, series, segments, config)
-    return _errors(state, standardise(values, state["scaling"])) * runs.fits(1)[:, None]
+    rows = standardise(values, state["scaling"]) - state["mean"][None]
+    terms = rows * jnp.dot(rows, state["residual"], precision="highest")
+    return terms.clip(0) * runs.fits(1)[:, None]
 
 
 def _errors(model: State, rows: Array) -> Array:

@@ -45,8 +45,8 @@ class Config(MethodConfig):
         self.require("gated_up_to switch_weight", 0)
         self.require("gate", 0.01)
         self.require("bank", 16, 1 << 15)
-        if any(window & (window - 1) for window in self.windows):
-            raise InputError(f"The setting windows must hold powers of two, not {self.windows}.")
+        if len({w for w in self.windows if not w & (w - 1)}) < len(self.windows):
+            raise InputError("The setting windows must hold different powers of two.")
         if any(len(getattr(self, name)) != len(self.windows) for name in DESCRIPTIONS):
             raise InputError("The settings level, motion and shape need one number per window.")
         if not self.scales:

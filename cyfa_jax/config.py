@@ -100,4 +100,4 @@ class Config(MethodConfig):
 
     def block(self, channels: int) -> int:
         """Windows to pass through the network together, so that they stay in cache."""
-        return block_size(self.window * (channels + self.hidden), 1 << 19)
+        return block_size(self.window * (channels + self.hidden), 1 << 20)

@@ -10,7 +10,7 @@ from cyfa_jax.config import Config
 from tsad_common.recurrent import gru
 from tsad_common.scaling import Scaling
 from tsad_common.weights import Layout, uniform_params
-from tsad_common.windows import pad_axis
+from tsad_common.windows import zero_ends
 
 
 class Encoder(nn.Module):
@@ -62,7 +62,7 @@ def encode(params: Any, windows: Array, scaling: Scaling, config: Config) -> Arr
         sd, mean = scaling["sd"][None, None], scaling["mean"][None, None]
         raw = windows * jnp.where(sd > 0, sd, 1) + mean
         # A logarithm keeps raw values of any magnitude within a few units.
-        bounded = jnp.sign(raw) * jnp.log1p(jnp.abs(raw).clip(max=1e30)) / 10
+        bounded = jnp.where(raw < 0, -0.1, 0.1) * jnp.log(1 + jnp.abs(raw).clip(max=1e30))
         windows = jnp.concatenate([windows, bounded], axis=-1)
     return jnp.asarray(Encoder(config).apply({"params": params["encoder"]}, windows))
 
@@ -90,7 +90,7 @@ def _layer(name: str, shape: tuple[int, ...]) -> Layout:
 
 # Both are one matrix product over pairs of rows: XLA's convolutions are slow on CPU under vmap.
 def _halve(x: Array, kernel: Array) -> Array:
-    pairs = pad_axis(x, 1, 1, axis=1).reshape(len(x), -1, 2 * x.shape[-1])
+    pairs = zero_ends(x, 1, 1).reshape(len(x), -1, 2 * x.shape[-1])
     both = pairs @ jnp.concatenate(kernel.reshape(2, -1, kernel.shape[-1]), axis=1)
     early, late = jnp.split(both, 2, axis=-1)
     return early[:, :-1] + late[:, 1:]
@@ -98,5 +98,5 @@ def _halve(x: Array, kernel: Array) -> Array:
 
 def _double(x: Array, kernel: Array) -> Array:
     early, late = jnp.split(x @ jnp.concatenate(kernel, axis=1), 2, axis=-1)
-    pairs = pad_axis(early, 0, 1, axis=1) + pad_axis(late, 1, 0, axis=1)
+    pairs = zero_ends(early, 0, 1) + zero_ends(late, 1, 0)
     return pairs.reshape(len(x), -1, kernel.shape[-1])[:, 1:-1]

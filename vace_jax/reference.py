@@ -122,7 +122,9 @@ def _cluster(
     """
     active = jnp.clip(jnp.minimum(size, real.sum() - 1), 1, capacity)
     batch = min(max(8 * capacity, 512), 8192)
-    centres = spherical_kmeans(key, x, capacity, mask=real, active=active, batch_size=batch)
+    centres = spherical_kmeans(
+        key, x, capacity, mask=real, active=active, steps=30, batch_size=batch
+    )
     clusters = assign(x, centres, jnp.arange(capacity) < active)
 
     def bank(kept: Array) -> State:
@@ -153,4 +155,6 @@ def _gaussian(x: Array, mask: Array, **regularisers: Any) -> State:
 
 
 def _distances(x: Array, gaussian: State) -> Array:
-    return jax.vmap(mahalanobis_score, (0, None, None))(x, gaussian["mean"], gaussian["chol"])
+    # Features can lie thousands of their deviations from zero, so they are centred first.
+    mean, score = gaussian["mean"], jax.vmap(mahalanobis_score, (0, None, None))
+    return score(x - mean[None], jnp.zeros_like(mean), gaussian["chol"])

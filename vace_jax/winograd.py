@@ -14,6 +14,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from tsad_common.windows import zero_ends
+
 TILE = 6
 # Points near 1 keep the rounding error near 1e-6; the last point is infinity.
 _POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 4 / 3, -3 / 4)
@@ -43,7 +45,7 @@ def _backward(saved: tuple[Array, list[Array]], gradient: Array) -> tuple[Array,
     to_tiles = [g @ kernel.T for g, kernel in zip(to_products, kernels, strict=True)]
     # A tile reads on into the next one, so their gradients overlap.
     reach, shape = (len(kernels) - TILE) // 2, (len(x), -1, x.shape[-1])
-    padded = [_padded(g.reshape(shape), 1, 1) for g in to_tiles]
+    padded = [zero_ends(g.reshape(shape), 1, 1) for g in to_tiles]
     weights = np.pad(inputs.T, ((TILE - reach, TILE - reach), (0, 0)))
     near = [g[:, i : i + g.shape[1] - 2] for i in (2, 1, 0) for g in padded]
     rows = [_mix(weights[i : 3 * TILE : TILE].ravel(), near) for i in range(TILE)]
@@ -56,16 +58,10 @@ convolve.defvjp(lambda x, kernels: (convolve(x, kernels), (x, kernels)), _backwa
 def _tiles(x: Array, size: int) -> list[Array]:
     """Each of the `size` transformed rows of every tile, [B * tiles, in]."""
     reach = (size - TILE) // 2
-    padded = _padded(x, reach, TILE - reach)
+    padded = zero_ends(x, reach, TILE - reach)
     tiles = padded.reshape(len(x), -1, TILE, x.shape[-1])
     rows = [tiles[:, :-1, i] if i < TILE else tiles[:, 1:, i - TILE] for i in range(size)]
     return [_mix(row, rows).reshape(-1, x.shape[-1]) for row in _matrices(size - TILE + 1)[2]]
-
-
-def _padded(x: Array, before: int, after: int) -> Array:
-    # XLA would fuse a real pad into its readers, which then run one element at a time.
-    ends = [jnp.zeros((len(x), rows, x.shape[2]), x.dtype) for rows in (before, after)]
-    return jnp.concatenate([ends[0], x, ends[1]], axis=1)
 
 
 def _mix(weights: NDArray[Any], arrays: Sequence[Array]) -> Array:

@@ -20,7 +20,7 @@ def spherical_kmeans(
     *,
     mask: Array | None = None,
     active: Array | None = None,
-    steps: int = 30,
+    steps: int = 60,
     batch_size: int = 2048,
 ) -> Array:
     """Cluster directions by mini-batch k-means, from a k-means++ start.
@@ -40,7 +40,7 @@ def spherical_kmeans(
     chex.assert_rank(x, 2)
     if k < 1:
         raise InputError(f"k-means needs at least one centre, not {k}.")
-    x = unit(x)
+    x, memory = unit(x), 1 - 9 / max(steps, 9)
     used = jnp.arange(k) < (k if active is None else active)
     draws = jax.random.uniform(key, ((steps + 1) * batch_size + k,))
     # One draw from each of `batch_size` equal strata: a small set is then seen whole every step.
@@ -51,7 +51,7 @@ def spherical_kmeans(
         centres, sums = carry
         batch = take(x, index)
         # Early assignments were made to poor centres, so their weight decays.
-        sums = 0.7 * sums + jax.ops.segment_sum(batch, assign(batch, centres, used), k)
+        sums = memory * sums + jax.ops.segment_sum(batch, assign(batch, centres, used), k)
         return (jnp.where(sums.any(axis=1, keepdims=True), unit(sums), centres), sums), None
 
     start = _spread_start(take(x, batches[0]), draws[-k:])

@@ -61,6 +61,12 @@ def pad_axis(x: Array, before: int, after: int, axis: int = 0, value: int = 0) -
     return lax.pad(x, jnp.asarray(value, x.dtype), widths)
 
 
+def zero_ends(x: Array, before: int, after: int) -> Array:
+    """Pad axis 1 of [B, L, F]. XLA would not vectorise what it fuses with a real pad."""
+    ends = [jnp.zeros((len(x), rows, x.shape[2]), x.dtype) for rows in (before, after)]
+    return jnp.concatenate([ends[0], x, ends[1]], axis=1)
+
+
 def window_mean(x: Array, width: int, axis: int = 0) -> Array:
     """Mean of every `width` consecutive entries; the axis shrinks by `width - 1`.
 

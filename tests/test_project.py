@@ -8,7 +8,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import typer
 
+from tsad_jax.cli import app
 from tsad_jax.registry import METHODS
 
 ROOT = Path(__file__).parents[1]
@@ -50,7 +52,34 @@ def test_the_wheel_runs_beside_a_users_own_modules(tmp_path):
     assert (tmp_path / "tsad-demo" / "report.html").is_file()
 
 
-def test_the_readme_examples_run(tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
-    assert examples
-    subprocess.run([sys.executable, "-c", "\n".join(examples)], check=True, cwd=tmp_path)
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/thresholds.md", "docs/model-format.md"]
+)
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(examples(page, "python")), {})
+
+
+def test_the_guides_commands_run(tmp_path):
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    script = "".join(examples("docs/guide.md", "sh") + examples("docs/command-line.md", "sh"))
+    subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", script], check=True, cwd=tmp_path, env=os.environ | path
+    )
+    assert '"channels": ["flow"' in (tmp_path / "live.jsonl").read_text()
+
+
+def test_the_reference_names_every_option():
+    def options(command):
+        own = {name for parameter in command.params for name in parameter.opts if name[0] == "-"}
+        return own.union(*map(options, getattr(command, "commands", {}).values()))
+
+    text = "".join(path.read_text("utf-8") for path in (ROOT / "docs").glob("*.md"))
+    found = options(typer.main.get_command(app)) - {"--report"}
+    assert len(found) > 25 and not [name for name in found if name not in text]
+
+
+def examples(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+    assert found
+    return found

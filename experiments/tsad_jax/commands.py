@@ -17,7 +17,7 @@ from tsad_jax.columns import ONE_SERIES, as_table
 from tsad_jax.datasets import train_rows_in_name
 from tsad_jax.detector import Detector
 from tsad_jax.machines import Part, Reader, first_rows, folder_name, load_model, model_folder
-from tsad_jax.results import check_writable, write_events, write_results
+from tsad_jax.results import check_writable, write_csv, write_events, write_results
 from tsad_jax.table import Table, channel_names
 from tsad_jax.terminal import console, stage
 
@@ -27,12 +27,13 @@ _CHANNELS_PRINTED = 12
 
 def demo(out: Path) -> None:
     check_writable(out)
-    table = as_table(synthetic.demo_plant())
+    table = as_table(plant := synthetic.demo_plant())
     console.print(f"A synthetic pump, normal for its first {synthetic.TRAIN_ROWS:,} rows. Then:")
     for fault, (_, start, stop, *_) in synthetic.DEMO_FAULTS.items():
         console.print(f"  {table.index[start]} to {table.index[stop - 1]}: {fault}")
     detector = _fit(Detector(), [table.rows(0, synthetic.TRAIN_ROWS)])
     _score(detector, table, out, "A synthetic pump with three faults", out / "model")
+    write_csv(plant, out / "sensors.csv")
 
 
 def detect(

@@ -46,7 +46,7 @@ class Stream:
         config, self._detector = detector.config_, detector
         self._before, self._after = config.context
         # A method that looks far ahead scores a few rows at a time: it adds little to the delay.
-        self._step = max(self._after // 32, 1)
+        self._step = max(self._after // 16, 1)
         self.delay, self.scored = self._after + self._step - 1, 0
         self.stamps: list[Any] = []
         self.notes: dict[str, Any] = {}

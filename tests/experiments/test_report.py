@@ -58,4 +58,10 @@ def test_one_row_in_a_million_shows_zooming_works_and_names_stay_text(browser, w
     assert browser.execute_script(
         "return [window.ran, performance.getEntriesByType('resource')]"
     ) == [None, []]
+    buttons = [
+        b.get_attribute("data-title") for b in plot.find_elements("css selector", ".modebar-btn")
+    ]
+    assert "Zoom" in buttons and not any(
+        "share" in b.lower() or "cloud" in b.lower() for b in buttons
+    )
     assert not browser.get_log("browser")

@@ -50,9 +50,12 @@ def rate_threshold(scores: ArrayLike, rate: float) -> float:
     """
     require_rate(rate)
     values = np.asarray(scores, np.float64)
-    shown = max(rate, min(1 / _independent_values(values), 0.25))
+    count = _independent_values(values)
+    shown = max(rate, min(1 / count, 0.25))
     median, high = np.quantile(values, [0.5, 1 - shown])
-    return _clear_of_ties(median + (high - median) * np.log(2 * rate) / np.log(2 * shown), values)
+    # A few values may by chance lie close together, so their spread gets a margin.
+    reach = (high - median) * np.log(2 * rate) / np.log(2 * shown) * (1 + 3 / max(count, 3))
+    return _clear_of_ties(median + reach, values)
 
 
 def require_rate(rate: float) -> None:

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,19 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Compiling takes most of the suite's time, and these halve it.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    """Compiled programs that JAX keeps would use up the memory mappings that Linux allows."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -18,6 +18,7 @@ SMALL = {
     | {"widths": (16, 32, 16, 8), "steps": 5},
     ("oraclead", "paper"): {"hidden": 8, "batch": 128, "epochs": 6, "learning_rate": 0.005}
     | {"holdout": 0.2},
+    ("cyfa", "default"): {"steps": 150},
     ("gdn", "default"): {"steps": 200, "learning_rate": 0.01},
 }
 ROWS, LENGTH = 1200, 2500

@@ -74,7 +74,8 @@ def program(
     return _program(function, structure, shapes, shape, **static)
 
 
-@functools.lru_cache(maxsize=64)
+# A CPU program takes about a thousand memory mappings, and Linux allows a process 65,530.
+@functools.lru_cache(maxsize=24)
 def _program(
     function: Callable[..., Any], structure: Any, leaves: Any, shape: tuple[int, int], **static: Any
 ) -> Program:

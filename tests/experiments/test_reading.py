@@ -113,7 +113,7 @@ def test_another_encoding(read):
         ("", "data.csv", "is empty"),
         ("just,some\nwords,here\n", "data.csv", "no rows of numbers"),
         (bytes(range(256)), "data.csv", "not text"),
-        (gzip.compress(CLEAN.encode())[:-12], "data.csv.gz", "cannot be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "data.csv.gz", "cannot be read"),
         (CLEAN + "2024-03-04 01:30,4", "data.csv", "cut-off line"),
         (CLEAN.replace("2.5", "2.5.1"), "data.csv", "'a' holds '2.5.1' in row 1"),
         (CLEAN.replace("a,b", "a,a"), "data.csv", "Two columns are named 'a'"),

@@ -74,14 +74,13 @@ def test_a_later_spike_changes_no_earlier_score(fitted, frame, method):
 
 
 @every
-@pytest.mark.parametrize("pieces", [(1, 37, 200), (7, 512)], ids=str)
-def test_a_stream_gives_the_scores_and_events_of_one_call(fitted, frame, method, pieces, tmp_path):
+def test_a_stream_gives_the_scores_and_events_of_one_call(fitted, frame, method, tmp_path):
     detector, test = fitted(method), frame(1900, 1).drop(frame(1900).index[1200:1300])
     test.iloc[600:700, 1] += 3 * np.random.default_rng(0).normal(size=100)
     test.iloc[[0, 237, 238], 2] = np.nan
     stream, parts, given = detector.stream(), [], 0
     with pytest.warns(UserWarning, match="'c'"):
-        for size in np.resize(pieces, 100):
+        for size in np.resize([1, 37, 200, 7, 512], 100):
             parts.append(stream.update(test[given : given + size]))
             given = min(given + size, len(test))
             assert given < 100 or sum(map(len, parts)) >= given - stream.delay

@@ -117,8 +117,9 @@ def test_scores_blame_and_deviation_matrix(waves):
         np.testing.assert_allclose(value, expected, atol=1e-4 * expected.max())
 
     expected = {"product": prediction * deviation, "prediction": prediction, "deviation": deviation}
+    damping = np.minimum(np.arange(1, 31) / 5, 1) ** 4
     for name, scores in expected.items():
-        check(oraclead_jax.score(state, test, config.replace(score=name)), scores)
+        check(oraclead_jax.score(state, test, config.replace(score=name)), damping * scores)
     check(oraclead_jax.explain(state, test, config), matrices.sum(axis=2))
     check(oraclead_jax.deviation_matrix(state, test, config, 7), matrices[7])
     check(oraclead_jax.deviation_matrix(state, test, config, 2, 25), matrices[2:25].mean(axis=0))

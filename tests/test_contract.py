@@ -141,13 +141,18 @@ def test_training_ignores_padding_and_the_jump_between_runs(case):
 
 
 def test_vmapped_seeds_agree_with_a_loop(case):
-    keys = jax.vmap(jax.random.key)(np.arange(2))
-    states, infos = jax.vmap(lambda key: case.method.fit(key, case.train, case.config))(keys)
+    # Over many steps, Adam and ReLU's kinks let rounding differences grow.
+    config = case.config.replace(steps=10) if case.name == "cyfa" else case.config
+    ids, keys = np.zeros(ROWS, np.int32), jax.vmap(jax.random.key)(np.arange(2))
+    hyper = {name: np.float32(getattr(config, name)) for name in config.traced[:1]}
+
+    def fit(key):
+        return case.method.fit(key, case.train, config, segments=ids, hyper=hyper)
+
+    states, infos = jax.vmap(fit)(keys)
     assert infos.ok.all()
-    scores = jax.vmap(lambda state: case.method.score(state, case.test, case.config.frozen()))(
-        states
-    )
-    looped = [case.score(case.test, state=case.fit(case.train, seed)[0]) for seed in range(2)]
+    scores = jax.vmap(lambda state: case.method.score(state, case.test, config.frozen()))(states)
+    looped = [case.score(case.test, state=fit(key)[0]) for key in keys]
     assert_close(scores, np.stack(looped), 1e-3)
     assert np.allclose(*looped) == (case.name in ("kda", "knn", "pca"))
 

@@ -42,15 +42,15 @@ def text_pieces(stream: IO[bytes], verbatim: str | None = None) -> Iterator[pd.D
         while block:
             frame = _with_decimal_points(_parse(block, layout), layout)
             frame.columns = layout.header or range(frame.shape[1])
-            block = coming.result()
+            block = b"" if coming.result().isspace() else coming.result()
             coming = pool.submit(_block, stream)
             if used is None:
                 used = _used_columns(frame, layout)
                 _refuse_thousands(frame)
             frame = frame if all(used) else frame.iloc[:, used]
-            frame = _without_filler(frame, last=not block.strip())
+            frame = _without_filler(frame, last=not block)
             yield frame.set_axis(range(done, done + len(frame)))
-            block, done = block if block.strip() else b"", done + len(frame)
+            done += len(frame)
 
 
 def _block(stream: IO[bytes]) -> bytes:

@@ -8,7 +8,7 @@ from jax import Array
 
 from tsad_common.chunks import map_rows
 from tsad_common.contract import State
-from tsad_common.stuck import raised_blame, raised_scores, stuck_channels
+from tsad_common.stuck import raised_blame, raised_scores
 from tsad_common.windows import Runs, pad_axis, trailing_mean, warm_up
 
 
@@ -27,8 +27,7 @@ def causal_scores(
     scores = pad_axis(scores, first, 0) * warm_up(runs, config.window)
     scores = trailing_mean(scores, runs, config.smoothing)
     if config.stuck_guard:
-        stuck = stuck_channels(state["live"], values, runs)
-        scores = raised_scores(scores, stuck, state["threshold"])
+        scores = raised_scores(scores, state, values, runs)
     return jnp.where(jnp.arange(len(scores)) >= skip, scores, 0)
 
 
@@ -41,8 +40,4 @@ def causal_blame(
 ) -> Array:
     """`block(rows)` for `config.block` rows at a time, [T, C]."""
     blame = map_rows(block, runs.fits(1), config.block(values.shape[1]))
-    return (
-        raised_blame(blame, stuck_channels(state["live"], values, runs))
-        if config.stuck_guard
-        else blame
-    )
+    return raised_blame(blame, state, values, runs) if config.stuck_guard else blame

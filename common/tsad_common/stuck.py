@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from tsad_common.contract import State
 from tsad_common.windows import Runs, pad_axis, window_mean
 
 STUCK_ROWS = 24
@@ -17,19 +18,18 @@ def live_channels(train: Array, runs: Runs) -> Array:
     return ~_holds(train, runs, _LIVE_ROWS).any(axis=0)
 
 
-def stuck_channels(live: Array, series: Array, runs: Runs) -> Array:
-    """Which of the `live` channels are stuck at each row of `series`, [T, C]."""
-    return _holds(series, runs, STUCK_ROWS) & live[None]
+def raised_scores(scores: Array, state: State, series: Array, runs: Runs) -> Array:
+    """`scores` [T], lifted past the state's threshold where one of its `live` channels is stuck."""
+    return scores + _SEVERITY * state["threshold"] * _stuck(state, series, runs).any(axis=1)
 
 
-def raised_scores(scores: Array, stuck: Array, threshold: Array) -> Array:
-    """`scores` [T], lifted past the `threshold` where a channel is `stuck` [T, C]."""
-    return scores + _SEVERITY * threshold * stuck.any(axis=1)
+def raised_blame(blame: Array, state: State, series: Array, runs: Runs) -> Array:
+    """`blame` [T, C], with that of all channels together added to each stuck one."""
+    return blame + _stuck(state, series, runs) * blame.sum(axis=1, keepdims=True)
 
 
-def raised_blame(blame: Array, stuck: Array) -> Array:
-    """`blame` [T, C], with that of all channels together added to each `stuck` one."""
-    return blame + stuck * blame.sum(axis=1, keepdims=True)
+def _stuck(state: State, series: Array, runs: Runs) -> Array:
+    return _holds(series, runs, STUCK_ROWS) & state["live"][None]
 
 
 def _holds(series: Array, runs: Runs, rows: int) -> Array:

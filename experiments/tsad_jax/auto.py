@@ -14,10 +14,9 @@ import vace_jax
 from tsad_common import contract
 from tsad_common.chunks import Context, map_chunks
 from tsad_common.contract import FitInfo, Hyper, State
-from tsad_common.evidence import Parts
 from tsad_common.sampling import evenly
 from tsad_common.scaling import quartiles, standardise
-from tsad_common.stuck import live_channels, raised_blame, raised_scores, stuck_channels
+from tsad_common.stuck import live_channels, raised_blame, raised_scores
 from tsad_common.thresholds import default_threshold
 from tsad_common.training import Progress
 from tsad_common.windows import Runs, take
@@ -114,8 +113,8 @@ def fit(
         "spike_weights": jnp.where(step > 0, 1 / (_SPIKE_STEPS * (step + 0.02)), 0),
         "live": live_channels(values, runs),
     }
-    parts = _members(state, info.held_out_scores, near_info.held_out_scores, values, runs, config)
-    held_out = _product(parts) * has_score
+    fused = _fused(state, info.held_out_scores, near_info.held_out_scores, values, runs, config)
+    held_out = fused * has_score
     state["threshold"] = default_threshold(held_out, has_score)
     status = contract.fit_status(state, values, has_score.any(), info.diverged_at)
     status = jnp.where(info.ok, jnp.where(near_info.ok, status, near_info.status), info.status)
@@ -130,10 +129,8 @@ def score(
     values, runs = contract.checked_for_scoring(state, series, segments, _fitted(state, config))
     vace = vace_jax.score(state["vace"], values, config.vace, segments=segments)
     near = knn.score(state["knn"], values, config.near, segments=segments)
-    scores = _product(_members(state, vace, near, values, runs, config))
-    if not config.stuck_guard:
-        return scores
-    return raised_scores(scores, stuck_channels(state["live"], values, runs), state["threshold"])
+    scores = _fused(state, vace, near, values, runs, config)
+    return raised_scores(scores, state, values, runs) if config.stuck_guard else scores
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -144,14 +141,12 @@ def explain(
     values, runs = contract.checked_for_scoring(state, series, segments, _fitted(state, config))
     blame = knn.explain(state["knn"], values, config.near, segments=segments)
     blame += _VACE_BLAME * vace_jax.explain(state["vace"], values, config.vace, segments=segments)
-    if not config.stuck_guard:
-        return blame
-    return raised_blame(blame, stuck_channels(state["live"], values, runs))
+    return raised_blame(blame, state, values, runs) if config.stuck_guard else blame
 
 
-def _members(
+def _fused(
     state: State, vace: Array, near: Array, values: Array, runs: Runs, config: Config
-) -> Parts:
+) -> Array:
     def spike(chunk: Array, runs: Runs) -> Array:
         """How far each row lies outside the range of the two beside it."""
         rows, index = standardise(chunk, state["scaling"]), jnp.arange(len(chunk))
@@ -162,15 +157,8 @@ def _members(
         )
         return (outside * state["spike_weights"][None]).max(axis=1).clip(1, _SPIKE_CEILING)
 
-    return {
-        "vace": (vace / state["usual_vace"]) ** config.vace_weight,
-        "knn": near,
-        "spike": map_chunks(spike, values, runs, Context(1, 1), 4096) ** config.spike_weight,
-    }
-
-
-def _product(parts: Parts) -> Array:
-    return functools.reduce(jnp.multiply, parts.values())
+    spikes = map_chunks(spike, values, runs, Context(1, 1), 4096)
+    return (vace / state["usual_vace"]) ** config.vace_weight * near * spikes**config.spike_weight
 
 
 def _fitted(state: State, config: Config) -> Config:

@@ -94,14 +94,16 @@ def score(
 ) -> None:
     check_writable(out, (data,))
     inner = [] if (model / MANIFEST).exists() else sorted(model.glob(f"*/{MANIFEST}"))
-    fitted = Detector.load(inner[0].parent if inner else model).columns_
+    first = Detector.load(inner[0].parent if inner else model)
+    fitted = first.columns_
     if inner and reader.columns.group is None:
         columns = dataclasses.replace(reader.columns, group=fitted.group)
         reader = dataclasses.replace(reader, columns=columns)
     machines = reader.machines([data], fitted)
 
     def one(name: str) -> pd.DataFrame:
-        detector = load_model(model, name).set_params(**rules, columns=reader.columns)
+        detector = load_model(model, name) if inner else first
+        detector.set_params(**rules, columns=reader.columns)
         table = reader.table(_only(machines[name], name), detector.columns_)
         title = (name or data.name) if report else None
         return _score(detector, table, out / folder_name(name), title, None)

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 import pyarrow as pa
@@ -70,9 +70,11 @@ def _parse(content: bytes, layout: Layout) -> pd.DataFrame:
     def skip_if_blank(row: "pyarrow.csv.InvalidRow") -> str:
         return "error" if row.text.strip(layout.delimiter + " \x1a") else "skip"
 
-    def read(types: dict[str, Any]) -> pd.DataFrame:
-        parsing = {"delimiter": layout.delimiter, "newlines_in_values": b'"' in content}
-        return pyarrow.csv.read_csv(
+    names = [str(i) for i in range(len(layout.times))]
+    types = dict.fromkeys(itertools.compress(names, layout.times), pa.string())
+    parsing = {"delimiter": layout.delimiter, "newlines_in_values": b'"' in content}
+    try:
+        frame = pyarrow.csv.read_csv(
             pa.py_buffer(content),
             pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(**parsing, invalid_row_handler=skip_if_blank),
@@ -83,10 +85,6 @@ def _parse(content: bytes, layout: Layout) -> pd.DataFrame:
                 strings_can_be_null=True,
             ),
         ).to_pandas(split_blocks=True)
-
-    names = [str(i) for i in range(len(layout.times))]
-    try:
-        frame = read(dict.fromkeys(itertools.compress(names, layout.times), pa.string()))
     except pa.ArrowInvalid as error:
         cause = str(error).removeprefix("CSV parse error: ")[:200]
         raise InputError(f"There is a broken or cut-off line. {cause}") from error

@@ -362,7 +362,7 @@ class Detector:
     @property
     def max_gap(self) -> float | None:
         """A longer step in time starts a new run."""
-        return (self.columns or Columns()).over(self.columns_).max_gap
+        return (self.columns or Columns()).max_gap or self.columns_.max_gap
 
     @property
     def _module(self) -> Any:

@@ -22,9 +22,11 @@ def find_long_form(
     frame: pd.DataFrame, times: Sequence[str], given: Columns
 ) -> tuple[str, str] | None:
     """The tag and the value column, if `frame` is such a table."""
+    if not times:
+        return None
     others = (*times, *given.ignore, given.group, given.label or roles.label_name(frame))
     rest = [name for name in frame if name not in others and not roles.is_time(frame[name])]
-    if not times or not 2 <= len(rest) <= 20:
+    if not 2 <= len(rest) <= 20:
         return None
     plain = {name: roles.plain(name).replace(" ", "") for name in rest}
     tags = [

@@ -39,7 +39,7 @@ def event_plot(found: Findings, number: int) -> go.Figure:
     step = max(_CELLS_TO_A_READ // len(detector.names), 1)
     cuts = (slice(start, min(start + step, high)) for start in range(low, high, step))
     values = np.concatenate([found.table.values[cut][:, channels] for cut in cuts], dtype=float)
-    titles = ["Anomaly score", *(_text(detector.names[i]) for i in channels)]
+    titles = ["Anomaly score", *(as_text(detector.names[i]) for i in channels)]
     figure = make_subplots(len(titles), 1, shared_xaxes=True, subplot_titles=titles)
     for row, line in enumerate([found.scores[low:high], *values.T], start=1):
         rows = _extremes(line, _EVENT_BUCKETS)
@@ -56,7 +56,7 @@ def event_plot(found: Findings, number: int) -> go.Figure:
 
 def deviation_heatmap(matrix: pd.DataFrame) -> go.Figure:
     """A heat map of `Detector.deviation_matrix`. A bright cross marks a channel that broke away."""
-    names = [_text(name) for name in matrix.columns]
+    names = [as_text(name) for name in matrix.columns]
     cells = go.Heatmap(
         z=matrix.to_numpy(),
         x=names,
@@ -138,5 +138,6 @@ def _line(x: NDArray[np.float64], y: NDArray[Any], colour: str) -> go.Scatter:
     return go.Scatter(x=x, y=y, hovertemplate=hover, mode="lines", line=line)
 
 
-def _text(name: Any) -> str:
+def as_text(name: Any) -> str:
+    """A name, escaped for Plotly."""
     return html.escape(str(name), quote=False)

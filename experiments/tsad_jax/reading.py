@@ -23,7 +23,7 @@ from tsad_jax.columns import ONE_SERIES, as_table, as_tables
 from tsad_jax.delimited import text_pieces
 from tsad_jax.table import Columns, Table
 
-_BROKEN = (EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError, KeyError)
+_BROKEN = (EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
 _CELLS_TO_A_PIECE = 1 << 22
 
 

@@ -48,12 +48,6 @@ class Columns:
         if self.max_gap is not None and not self.max_gap > 0:
             raise InputError(f"The longest gap must be above 0, not {self.max_gap}.")
 
-    def over(self, other: "Columns") -> "Columns":
-        """These roles, with those left open taken from `other`."""
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        given["ignore"] = self.ignore or other.ignore
-        return dataclasses.replace(other, **given)
-
 
 @dataclasses.dataclass(frozen=True)
 class Table:

@@ -1,6 +1,5 @@
 """A study's results as CSV, Markdown, LaTeX and a page of plots."""
 
-import html
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ import plotly.graph_objects as go
 
 from tsad_common.files import replacing
 from tsad_jax import summary
+from tsad_jax.plots import as_text
 from tsad_jax.report import page
 from tsad_jax.results import write_csv
 
@@ -88,8 +88,8 @@ def _latex(caption: str, table: pd.DataFrame) -> str:
 def _bars(numbers: pd.DataFrame, metric: str) -> go.Figure:
     bars = [
         go.Bar(
-            name=_text(name),
-            x=part["family"].map(_text),
+            name=as_text(name),
+            x=part["family"].map(as_text),
             y=part["mean"],
             error_y={"array": part["sd"]},
         )
@@ -100,17 +100,13 @@ def _bars(numbers: pd.DataFrame, metric: str) -> go.Figure:
 
 def _dots(per_file: pd.DataFrame, metric: str) -> go.Figure:
     ranked = per_file.iloc[per_file.mean(axis=1).argsort().to_numpy()]
-    files = [_text(name) for name in ranked.index.get_level_values("file")]
+    files = [as_text(name) for name in ranked.index.get_level_values("file")]
     dots = [
-        go.Scatter(name=_text(name), x=files, y=ranked[name], mode="markers") for name in ranked
+        go.Scatter(name=as_text(name), x=files, y=ranked[name], mode="markers") for name in ranked
     ]
     return _titled(dots, f"{metric} of each file").update_xaxes(showticklabels=False)
 
 
 def _titled(traces: list[go.Bar] | list[go.Scatter], title: str) -> go.Figure:
     figure = go.Figure(traces).update_xaxes(type="category")
-    return figure.update_layout(title=_text(title), template="none", height=420)
-
-
-def _text(name: str) -> str:
-    return html.escape(name, quote=False)
+    return figure.update_layout(title=as_text(title), template="none", height=420)

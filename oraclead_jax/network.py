@@ -45,9 +45,7 @@ class Encoder(nn.Module):
                 (states * weights["pool"][None, :, None]).sum(axis=1), axis=0
             )
             # Written as a reduction over time, this took a third of the scoring time on CPU.
-            return functools.reduce(
-                jnp.add, [a[None] * h for a, h in zip(attention, states, strict=True)]
-            )
+            return functools.reduce(jnp.add, jnp.unstack(attention[:, None] * states))
 
         start = jnp.broadcast_to(params.get("identity", 0.0), (channels, hidden, batch))
         stacked = {name: params[name] for name in own}

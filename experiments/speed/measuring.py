@@ -38,7 +38,8 @@ def seconds(work: Callable[[], Any], at_least: float = 0.0) -> float:
 
 def compiled(function: Callable[..., Any], *arguments: Any) -> tuple[Row, Any]:
     """The times of `function` under `jit`, and its result."""
-    start, arguments = time.perf_counter(), jax.device_put(arguments)
+    # An argument may still be being computed, which would be timed too.
+    arguments, start = jax.block_until_ready(jax.device_put(arguments)), time.perf_counter()
     traced = jax.jit(function).trace(*arguments)
     program = traced.lower().compile()
     row = {"compile": time.perf_counter() - start, "flop": _flop(traced.jaxpr.jaxpr)}

@@ -12,6 +12,7 @@ from scipy.special import expit, softmax
 import oraclead_jax
 from oraclead_jax import Batch, Config
 from oraclead_jax.network import forward
+from tsad_common.recurrent import tanh
 
 PAPER = Config.paper(hidden=8, heads=2, window=5, batch=6, epochs=2)
 KEY = jax.random.key(0)
@@ -146,7 +147,18 @@ def test_gradients_are_finite_when_embeddings_coincide(c, distance):
     assert np.isfinite(jax.grad(total)(c)).all()
 
 
-@pytest.mark.parametrize("config", [PAPER, Config(window=5)], ids=["paper", "default"])
+@given(st.integers(0, 999), st.sampled_from([1e-3, 1.0, 10.0, 1e30]))
+def test_tanh(seed, scale):
+    x = scale * np.random.default_rng(seed).normal(size=1000).astype(np.float32)
+    np.testing.assert_allclose(tanh(x), np.tanh(x.astype(float)), rtol=6e-7)
+    assert np.isnan(tanh(np.float32("nan")))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [PAPER, PAPER.replace(hidden=32), Config(window=5)],
+    ids=["paper", "unrolled", "default"],
+)
 def test_the_hand_written_gradient_matches_finite_differences(windows, config):
     def loss(params):
         errors = np.array([network(params, w, config)[0] for w in windows])

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tsad_common.backend import stored
 from tsad_common.recurrent import tanh
 
 # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one tanh serves all gates once their kernels are scaled.
@@ -45,7 +46,7 @@ def lstm(kernels: Sequence[Array], inputs: Array, start: Array) -> Array:
 def _forward(
     kernels: Sequence[Array], inputs: Array, start: Array, unrolled: bool
 ) -> tuple[Array, Any]:
-    ones, fence = jnp.ones_like(start[:1]), _fence(kernels, unrolled)
+    ones = jnp.ones_like(start[:1])
     scaled = [kernel * np.repeat(_SCALES, len(start))[:, None] for kernel in kernels]
 
     def step(carry: Any, x: Array, _: None) -> tuple[Any, tuple[Array, list[_Kept]]]:
@@ -54,9 +55,9 @@ def _forward(
             joined = jnp.concatenate([x, hidden, ones])
             gates = tanh(kernel @ joined)
             enter, forget, new, leave = _opened(jnp.split(gates, 4))
-            after = fence(forget * cell + enter * new)
+            after = stored(forget * cell + enter * new)
             squashed = tanh(after)
-            x = fence(leave * squashed)
+            x = stored(leave * squashed)
             states.append((x, after))
             kept.append(_Kept(joined, gates, cell, squashed))
         return states, (x, kept)
@@ -73,7 +74,7 @@ def _forward_keeping(kernels: Sequence[Array], inputs: Array, start: Array) -> t
 def _backward(saved: Any, to_states: Array) -> tuple[list[Array], Array, Array]:
     kernels, kept = saved
     size, unrolled = to_states.shape[1], _unrolled(kernels, to_states)
-    slopes, fence = np.repeat(_SCALES**2, size), _fence(kernels, unrolled)
+    slopes = np.repeat(_SCALES**2, size)
     # Scaling after the transpose keeps XLA from folding it into a slower kind of product.
     transposed = [kernel.T[:-1] * slopes[None] for kernel in kernels]
     gate = np.arange(4)[:, None, None]
@@ -83,7 +84,7 @@ def _backward(saved: Any, to_states: Array) -> tuple[list[Array], Array, Array]:
         for kernel, later, own in reversed(list(zip(transposed, carry, kept, strict=True))):
             to_hidden, gates = later[0] + to_x, own.gates.reshape(4, size, -1)
             enter, forget, new, leave = _opened(list(gates))
-            to_cell = fence(later[1] + to_hidden * leave * (1 - own.squashed**2))
+            to_cell = stored(later[1] + to_hidden * leave * (1 - own.squashed**2))
             # Selecting by gate runs on several cores, and concatenating does not.
             other = jnp.where(gate == 0, new, jnp.where(gate == 1, own.cell, enter))
             to_gates = jnp.where(gate == 3, to_hidden * own.squashed, to_cell[None] * other)
@@ -113,15 +114,6 @@ def _unrolled(kernels: Sequence[Array], steps: Array) -> bool:
     return wide and len(steps) * len(kernels) <= _UNROLL_UP_TO_CELLS
 
 
-def _fence(kernels: Sequence[Array], unrolled: bool) -> Callable[[Array], Array]:
-    """An identity whose result XLA stores, where it would redo all earlier steps at each one.
-
-    It repeats sums and products freely but never a division, and it cannot tell that this is 1.
-    """
-    one = 1 + 0 * kernels[0][0, 0]
-    return lambda x: x / one if unrolled else x
-
-
 def _over_time(
     step: Callable[..., Any],
     carry: Any,
@@ -130,7 +122,7 @@ def _over_time(
     unrolled: bool,
     reverse: bool = False,
 ) -> tuple[Any, tuple[Array, Any]]:
-    """`lax.scan` of `step(carry, row, kept)`. If `unrolled`, what is kept is a list, not a stack."""
+    """`lax.scan` of `step(carry, row, kept)`. Unrolled, what is kept is a list, not a stack."""
     if not unrolled:
         return lax.scan(lambda c, entry: step(c, *entry), carry, (rows, kept), reverse=reverse)
     results = {}

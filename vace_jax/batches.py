@@ -10,9 +10,9 @@ from jax import Array
 from tsad_common.sampling import epoch_batch, pick
 from tsad_common.scaling import Scaling
 from tsad_common.windows import Runs, find_runs, gather, take
+from vace_jax.blockwise import BLOCK
 from vace_jax.config import CROP_ANCHORS, Config
 from vace_jax.features import shape_view
-from vace_jax.network import BLOCK
 
 
 class Batch(NamedTuple):

@@ -9,8 +9,9 @@ from tsad_common.chunks import map_rows
 from tsad_common.contract import State
 from tsad_common.scaling import Scaling, normalise_locally, standardise
 from tsad_common.windows import Runs, gather, pad_axis, window_mean
+from vace_jax.blockwise import BLOCK
 from vace_jax.config import Config
-from vace_jax.network import BLOCK, Encoder, depthwise
+from vace_jax.network import Encoder, depthwise
 
 
 def shape_view(series: Array, runs: Runs, scaling: Scaling, config: Config) -> Array:

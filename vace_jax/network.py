@@ -10,18 +10,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tsad_common.backend import on_cpu
-from tsad_common.chunks import map_blocks
 from tsad_common.weights import Layout, uniform_params
 from tsad_common.windows import pad_axis, window_mean
 from vace_jax import winograd
+from vace_jax.blockwise import with_sums
 from vace_jax.config import KERNELS, Config
-
-BLOCK = 32
-"""Patches whose activations fit the cache together."""
 
 _NORM_EPSILON = 1e-5
 
 Affine = tuple[Array, Array]
+Convolve = Callable[[Array, Any], Array]
 
 
 class Encoder(nn.Module):
@@ -47,10 +45,15 @@ class Encoder(nn.Module):
         affine = None
         # Batch statistics force a pause after each convolution, so the activation that ends one
         # layer is applied at the start of the next.
-        for layer in range(0 if config.channel_aware else 1, len(KERNELS)):
-            apply = functools.partial(_layer, _convolution(config, layer, kernels[layer]), affine)
-            x = _by_block(apply, x, weights)
-            affine = self._normaliser(layer, x, weights, momentum)
+        for number in range(0 if config.channel_aware else 1, len(KERNELS)):
+            convolve, kernel = _convolution(config, number, kernels[number])
+            layer, batch = functools.partial(_layer, convolve), None
+            if weights is None:
+                x = layer((affine, kernel), x)
+            else:
+                x, sums = with_sums(layer, (affine, kernel), x, weights)
+                batch = sums, weights.sum() * x.shape[1]
+            affine = self._normaliser(number, x.shape[-1], batch, momentum)
         x = _activate(x, affine)
         return window_mean(x, config.patch, axis=1) if config.shared else x.mean(1, keepdims=True)
 
@@ -68,11 +71,11 @@ class Encoder(nn.Module):
         return list(uniform_params(self, layout).values())
 
     def _normaliser(
-        self, layer: int, y: Array, weights: Array | None, momentum: Array | float
+        self, layer: int, width: int, batch: tuple[Array, Array] | None, momentum: Array | float
     ) -> Affine:
-        """BatchNorm of `y` as a gain and a bias, updating the running statistics in training."""
-        ones = functools.partial(jnp.ones, y.shape[-1], jnp.float32)
-        zeros = functools.partial(jnp.zeros, y.shape[-1], jnp.float32)
+        """BatchNorm as a gain and a bias. A training `batch` is its two sums and their count."""
+        ones = functools.partial(jnp.ones, width, jnp.float32)
+        zeros = functools.partial(jnp.zeros, width, jnp.float32)
         if not self.config.batch_norm:
             return ones(), zeros()
         scale = self.variable("params", f"scale{layer}", ones).value
@@ -80,10 +83,8 @@ class Encoder(nn.Module):
         running_mean = self.variable("batch_stats", f"mean{layer}", zeros)
         running_var = self.variable("batch_stats", f"var{layer}", ones)
         mean, variance = running_mean.value, running_var.value
-        if weights is not None:
-            count = weights.sum() * y.shape[1]
-            sums = _by_block(lambda y: jnp.stack([y.sum(1), (y**2).sum(1)], axis=1), y, weights)
-            mean, square = (weights[:, None, None] * sums).sum(axis=0) / count
+        if batch is not None:
+            (mean, square), count = batch[0] / batch[1], batch[1]
             variance = jnp.maximum(square - mean**2, 0)
             running_mean.value += momentum * (mean - running_mean.value)
             running_var.value += momentum * (variance * count / (count - 1) - running_var.value)
@@ -99,26 +100,30 @@ def depthwise(x: Array, kernel: Array) -> Array:
     return functools.reduce(jnp.add, taps)
 
 
-def _layer(convolve: Callable[[Array], Array], affine: Affine | None, x: Array) -> Array:
-    return convolve(_activate(x, affine))
+def _layer(convolve: Convolve, params: tuple[Affine | None, Any], x: Array) -> Array:
+    return convolve(_activate(x, params[0]), params[1])
 
 
-def _convolution(config: Config, layer: int, kernel: Array) -> Callable[[Array], Array]:
+def _convolution(config: Config, layer: int, kernel: Array) -> tuple[Convolve, Any]:
+    """The fastest way to convolve, and the kernel in the form it takes."""
     plain = not config.shared and layer > 1 and config.dilations[layer - 2] == 1
     if plain and config.patch % winograd.TILE == 0 and on_cpu():
-        kernels = winograd.transformed(kernel)
-        return lambda x: winograd.convolve(x, kernels)
-    return functools.partial(_convolve, config, layer, kernel)
+        return winograd.convolve, winograd.transformed(kernel)
+    return functools.partial(_convolve, config, layer), kernel
 
 
-def _convolve(config: Config, layer: int, kernel: Array, x: Array) -> Array:
+def _convolve(config: Config, layer: int, x: Array, kernel: Array) -> Array:
     spacing = (1, 1, *config.dilations)[layer]
     reach = len(kernel) // 2 * spacing
     if not config.shared:
         x = pad_axis(x, reach, reach, axis=1)
     rows = x.shape[1] - 2 * reach
     if layer == 0:
-        return depthwise(x, kernel).reshape(len(x), rows, -1)
+        if config.shared:
+            return depthwise(x, kernel).reshape(len(x), rows, -1)
+        # For many patches, the gradient's sums are faster along one long last axis.
+        wide = jnp.repeat(x, kernel.shape[-1], axis=-1)
+        return depthwise(wide, kernel.reshape(len(kernel), -1, 1))[..., 0]
     # A matrix product stays fast under vmap; a convolution would become a slow grouped one.
     taps = [x[:, i * spacing : i * spacing + rows] for i in range(len(kernel))]
     return jnp.concatenate(taps, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
@@ -133,12 +138,3 @@ def _normalise_patches(patches: Array, epsilon: float) -> Array:
     shifted = patches - patches[:, :1]
     centred = shifted - shifted.mean(axis=1, keepdims=True)
     return centred * lax.rsqrt((centred**2).mean(axis=1, keepdims=True) + epsilon)
-
-
-def _by_block(function: Callable[[Array], Any], x: Array, weights: Array | None) -> Array:
-    """`function(x)` for a training batch, a block at a time, skipping blocks of no weight."""
-    if weights is None or len(x) <= BLOCK or len(x) % BLOCK or not on_cpu():
-        return function(x)
-    live = weights.reshape(-1, BLOCK).any(axis=1)
-    y = map_blocks(function, x.reshape(-1, BLOCK, *x.shape[1:]), live)
-    return y.reshape(-1, *y.shape[2:])

@@ -155,6 +155,4 @@ def _gaussian(x: Array, mask: Array, **regularisers: Any) -> State:
 
 
 def _distances(x: Array, gaussian: State) -> Array:
-    # Features can lie thousands of their deviations from zero, so they are centred first.
-    mean, score = gaussian["mean"], jax.vmap(mahalanobis_score, (0, None, None))
-    return score(x - mean[None], jnp.zeros_like(mean), gaussian["chol"])
+    return jax.vmap(mahalanobis_score, (0, None, None))(x, gaussian["mean"], gaussian["chol"])

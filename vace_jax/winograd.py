@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from tsad_common.backend import stored
 from tsad_common.windows import zero_ends
 
 TILE = 6
@@ -49,7 +50,12 @@ def _backward(saved: tuple[Array, list[Array]], gradient: Array) -> tuple[Array,
     weights = np.pad(inputs.T, ((TILE - reach, TILE - reach), (0, 0)))
     near = [g[:, i : i + g.shape[1] - 2] for i in (2, 1, 0) for g in padded]
     rows = [_mix(weights[i : 3 * TILE : TILE].ravel(), near) for i in range(TILE)]
-    return jnp.stack(rows, axis=2).reshape(x.shape), to_kernels
+    # XLA would fuse a stack into the code that reads it, and then could not vectorise that.
+    place = np.arange(TILE)[:, None]
+    to_x = stored(rows[0])[:, :, None]
+    for i in range(1, TILE):
+        to_x = jnp.where(place == i, stored(rows[i])[:, :, None], to_x)
+    return to_x.reshape(x.shape), to_kernels
 
 
 convolve.defvjp(lambda x, kernels: (convolve(x, kernels), (x, kernels)), _backward)

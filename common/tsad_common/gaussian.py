@@ -2,8 +2,7 @@
 
 import chex
 import jax.numpy as jnp
-from jax import Array
-from jax.scipy.linalg import solve_triangular
+from jax import Array, lax
 
 RELATION_RIDGE = 0.02
 """For standardised rows: no channel is trusted to follow the others more closely than this."""
@@ -37,7 +36,15 @@ def fit_gaussian(
 
 def whitener(chol: Array) -> Array:
     """The inverse of a Cholesky factor [D, D]."""
-    return solve_triangular(chol, jnp.eye(len(chol), dtype=chol.dtype), lower=True)
+    # LAPACK's threads would go on spinning, and take half the cores from the product that follows.
+    row, column = jnp.indices(chol.shape, sparse=True)
+
+    def double(level: Array, inverse: Array) -> Array:
+        """From the inverses of diagonal blocks of size 2^level to those of twice that size."""
+        joining = jnp.where(((row ^ column) >> level == 1) & (row > column), chol, 0)
+        return inverse - jnp.linalg.multi_dot([inverse, joining, inverse], precision="highest")
+
+    return lax.fori_loop(0, (len(chol) - 1).bit_length(), double, jnp.diag(1 / jnp.diag(chol)))
 
 
 def mahalanobis_score(z: Array, mean: Array, chol: Array) -> Array:
@@ -50,10 +57,7 @@ def mahalanobis_score(z: Array, mean: Array, chol: Array) -> Array:
     """
     chex.assert_rank([z, mean, chol], [1, 1, 2])
     # Under vmap the small inverse is taken once, and the batch is one matrix product.
-    # Subtracting after it, not before, lets XLA run that product twice as fast.
-    inverse = whitener(chol).T
-    whitened, centre = (jnp.dot(x, inverse, precision="highest") for x in (z, mean))
-    return jnp.sum((whitened - centre) ** 2)
+    return jnp.sum(jnp.dot(z - mean, whitener(chol).T, precision="highest") ** 2)
 
 
 def conditional_weights(chol: Array) -> Array:

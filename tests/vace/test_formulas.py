@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vace_jax
-from tsad_common.gaussian import conditional_weights
+from tsad_common.gaussian import conditional_weights, whitener
 
 seeds = st.integers(0, 2**16)
 
@@ -62,3 +62,14 @@ def test_kmeans_with_more_centres_than_directions():
     centres = vace_jax.spherical_kmeans(jax.random.key(0), x, 5, mask=np.arange(4) < 3, active=4)
     assert {tuple(c) for c in np.round(centres[:4], 4).tolist()} == {(1, 0), (0, 1)}
     assert not centres[4].any()
+
+
+@pytest.mark.parametrize("size", [1, 2, 13, 64])
+def test_the_whitener_inverts_an_ill_conditioned_factor(size):
+    rng = np.random.default_rng(size)
+    z = rng.normal(size=(200, size)) * np.logspace(0, -4, size) @ rng.normal(size=(size, size))
+    chol = np.linalg.cholesky(np.atleast_2d(np.cov(z.T))).astype(np.float32)
+    found, exact = (
+        np.sum((z @ w.T) ** 2, 1) for w in (whitener(chol), np.linalg.inv(chol.astype(float)))
+    )
+    np.testing.assert_allclose(found, exact, rtol=1e-2)

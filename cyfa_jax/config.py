@@ -3,16 +3,16 @@
 import dataclasses
 from typing import Any, Literal, Self
 
-from tsad_common.chunks import Context, block_size
-from tsad_common.config import MAX_WINDOW, MethodConfig
+from tsad_common.causal import CausalConfig
+from tsad_common.chunks import block_size
+from tsad_common.config import MAX_WINDOW
 from tsad_common.errors import InputError
-from tsad_common.stuck import STUCK_ROWS
 
 Distance = Literal["mse", "cosine"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(MethodConfig):
+class Config(CausalConfig):
     """Settings of CyFA. All lengths are in rows."""
 
     # Network
@@ -77,14 +77,6 @@ class Config(MethodConfig):
             stuck_guard=False,
         )
         return published.replace(**settings)
-
-    @property
-    def context(self) -> Context:
-        return Context(max(self.window + self.smoothing - 2, self.stuck_guard * STUCK_ROWS - 1), 0)
-
-    @property
-    def min_rows(self) -> int:
-        return self.window
 
     @property
     def min_train_rows(self) -> int:

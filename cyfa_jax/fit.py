@@ -12,14 +12,13 @@ from cyfa_jax.config import Config
 from cyfa_jax.losses import cycle_loss, prior_loss
 from cyfa_jax.network import Decoder, Encoder, cycle
 from cyfa_jax.scoring import fuse, row_parts
-from tsad_common.chunks import map_rows
+from tsad_common.causal import calibrate, held_out_parts
 from tsad_common.contract import FitInfo, Hyper, State, checked_series, fit_status, resolve_hyper
-from tsad_common.evidence import Parts, fit_relation, fit_weights
+from tsad_common.evidence import fit_relation
 from tsad_common.folds import held_out_split
 from tsad_common.sampling import batches_per_epoch, pick
 from tsad_common.scaling import Scaling, fit_robust_scaling, fit_scaling, standardise
 from tsad_common.stuck import live_channels
-from tsad_common.thresholds import default_threshold
 from tsad_common.training import (
     Progress,
     TrainState,
@@ -28,7 +27,7 @@ from tsad_common.training import (
     run_steps,
     start_training,
 )
-from tsad_common.windows import Runs, any_ahead, gather, take, trailing_mean
+from tsad_common.windows import any_ahead, gather, take
 
 # The prior asks for a spread of 1, and untrained codes have about 0.03.
 _COLLAPSED = 5e-3
@@ -133,26 +132,13 @@ def fit(
     # An autoencoder has seen a window if it has seen any of its rows.
     unseen = runs.fits(config.window) & ~any_ahead(~held, config.window)
     has_score = jnp.roll(unseen, config.window - 1)
-    state, held_out, spread = _calibrate(state, values, runs, has_score, config)
+    block = functools.partial(row_parts, state, values, runs, config=config)
+    parts = held_out_parts(block, has_score, values.shape[1], config)
+    state["usual_gap"] = parts["gap"].mean(where=has_score) + 1e-4
+    state, held_out = calibrate(fuse, state, parts, runs, has_score, config)
+
+    spread = jnp.sqrt(parts["code"].var(0, where=has_score[:, None]).mean())
     collapsed = (spread < _COLLAPSED) & (rows.var(0, where=has_score[:, None]).mean() > 0.1)
     status = fit_status(state, values, allowed.any() & has_score.any(), diverged_at, collapsed)
     diagnostics = {"latent_spread": spread}
     return state, FitInfo(status, diverged_at, losses, held_out, has_score, diagnostics)
-
-
-def _calibrate(
-    state: State, train: Array, runs: Runs, has_score: Array, config: Config
-) -> tuple[State, Array, Array]:
-    """Add the weights and the threshold; also return the held-out scores and the codes' spread."""
-
-    def block(rows: Array) -> Parts:
-        return row_parts(state, train, runs, rows, config)
-
-    parts = map_rows(block, any_ahead(has_score, config.smoothing), config.block(train.shape[1]))
-    state = state | {
-        "channel_weights": fit_weights(parts, has_score),
-        "usual_gap": parts["gap"].mean(where=has_score) + 1e-4,
-    }
-    held_out = trailing_mean(fuse(state, parts, config), runs, config.smoothing) * has_score
-    spread = jnp.sqrt(parts["code"].var(0, where=has_score[:, None]).mean())
-    return state | {"threshold": default_threshold(held_out, has_score)}, held_out, spread

@@ -12,14 +12,13 @@ from oraclead_jax.config import Config
 from oraclead_jax.losses import pairwise_distances, sls_deviation_loss
 from oraclead_jax.network import Decoder, Encoder
 from oraclead_jax.scoring import fuse, row_parts
-from tsad_common.chunks import map_rows
+from tsad_common.causal import calibrate, held_out_parts
 from tsad_common.contract import FitInfo, Hyper, State, checked_series, fit_status, resolve_hyper
-from tsad_common.evidence import Parts, fit_relation, fit_weights
+from tsad_common.evidence import fit_relation
 from tsad_common.folds import held_out_split
 from tsad_common.sampling import batches_per_epoch, epoch_batch, pick
 from tsad_common.scaling import fit_scaling, standardise
 from tsad_common.stuck import live_channels
-from tsad_common.thresholds import default_threshold
 from tsad_common.training import (
     Progress,
     TrainState,
@@ -28,7 +27,7 @@ from tsad_common.training import (
     run_steps,
     start_training,
 )
-from tsad_common.windows import Runs, any_ahead, gather, pad_axis, trailing_mean
+from tsad_common.windows import gather, pad_axis
 
 # Distances this far below the embeddings' own size are float32 rounding.
 _COLLAPSED = 1e-6
@@ -155,26 +154,13 @@ def fit(
         "relation": fit_relation(rows, runs.fits(1) & ~held),
         "live": live_channels(values, runs),
     }
-    state, held_out, has_score = _calibrate(state, values, runs, held, config)
+    has_score = held & (runs.before >= config.window - 1)
+    block = functools.partial(row_parts, state, values, runs, config=config)
+    parts = held_out_parts(block, has_score, values.shape[1], config)
+    state, held_out = calibrate(fuse, state, parts, runs, has_score, config)
 
     mean_sls = state["sls"].mean()
     tiny = _COLLAPSED**2 if config.distance == "cosine" else _COLLAPSED
     collapsed = (mean_sls < tiny) & (values.shape[1] > 1)
     status = fit_status(state, values, allowed.any() & has_score.any(), diverged_at, collapsed)
     return state, FitInfo(status, diverged_at, losses, held_out, has_score, {"mean_sls": mean_sls})
-
-
-def _calibrate(
-    state: State, train: Array, runs: Runs, held: Array, config: Config
-) -> tuple[State, Array, Array]:
-    """Add the channel weights and the threshold; also return the held-out scores and their mask."""
-    has_score = held & (runs.before >= config.window - 1)
-
-    def block(rows: Array) -> Parts:
-        return row_parts(state, train, runs, rows, config)
-
-    # Smoothing reaches back before a held-out block.
-    parts = map_rows(block, any_ahead(has_score, config.smoothing), config.block(train.shape[1]))
-    state = state | {"channel_weights": fit_weights(parts, has_score)}
-    held_out = trailing_mean(fuse(state, parts, config), runs, config.smoothing) * has_score
-    return state | {"threshold": default_threshold(held_out, has_score)}, held_out, has_score

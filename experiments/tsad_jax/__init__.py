@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tsad_jax.table import Columns
 
 DEFAULT_METHOD = "auto"
+MERGE_GAP = 20
 
 __all__ = ["Columns", "Detector", "FitError", "InputError"]
 

@@ -14,6 +14,11 @@ from tsad_common.contract import State
 from tsad_jax import compiled
 
 
+def run_ids(starts: NDArray[np.intp], first: int, stop: int) -> NDArray[np.int32]:
+    """The `segments` of the rows from `first` up to `stop`, whose runs begin at `starts`."""
+    return starts.searchsorted(np.arange(first, stop), "right").astype(np.int32)
+
+
 @dataclasses.dataclass
 class BlockScorer:
     """A method's `score` or `explain`, for one state and blocks of `size` rows with context."""
@@ -59,7 +64,7 @@ class BlockScorer:
             origin = starts[starts.searchsorted(start, "right") - 1]
             low = origin + max(start - before - origin, 0) // self.config.phase * self.config.phase
             block = rows[low : end + after]
-            ids = starts.searchsorted(np.arange(low, low + len(block)), "right").astype(np.int32)
+            ids = run_ids(starts, low, low + len(block))
             if (short := self.skip - (start - low)) > 0:
                 block, low = np.pad(block, ((short, 0), (0, 0))), low - short
                 ids = np.pad(ids, (short, 0), constant_values=-1)

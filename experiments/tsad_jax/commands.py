@@ -16,7 +16,15 @@ from tsad_jax import synthetic
 from tsad_jax.columns import ONE_SERIES, as_table
 from tsad_jax.datasets import train_rows_in_name
 from tsad_jax.detector import Detector
-from tsad_jax.machines import Part, Reader, first_rows, folder_name, load_model, model_folder
+from tsad_jax.machines import (
+    Part,
+    Reader,
+    first_rows,
+    folder_name,
+    load_model,
+    model_folder,
+    roles_in,
+)
 from tsad_jax.results import check_writable, write_csv, write_events, write_results
 from tsad_jax.table import Table, channel_names
 from tsad_jax.terminal import console, stage
@@ -49,8 +57,10 @@ def detect(
     if train and train_rows is not None:
         raise InputError("Give either --train or --train-rows, not both.")
     check_writable(out, (data, validation, *train))
-    machines, normal = reader.machines([data]), reader.machines(train)
-    checks = reader.machines([validation] if validation else [])
+    normal = reader.machines(train)
+    fitted = roles_in(normal)
+    machines = reader.machines([data], fitted)
+    checks = reader.machines([validation] if validation else [], fitted)
 
     def one(name: str) -> pd.DataFrame:
         part, model = _only(machines[name], name), model_folder(out / "model", name)
@@ -78,7 +88,8 @@ def fit(
     out: Path,
 ) -> None:
     check_writable(out)
-    machines, checks = reader.machines(train), reader.machines([validation] if validation else [])
+    machines = reader.machines(train)
+    checks = reader.machines([validation] if validation else [], roles_in(machines))
 
     def one(name: str) -> None:
         model = model_folder(out, name)

@@ -21,8 +21,8 @@ from tsad_common.contract import FitInfo, State, require_channels, require_rows
 from tsad_common.errors import InputError
 from tsad_common.events import alarm_events, event_rows, find_events
 from tsad_common.training import Progress
-from tsad_jax import DEFAULT_METHOD, compiled, fitting
-from tsad_jax.blocks import BlockScorer
+from tsad_jax import DEFAULT_METHOD, MERGE_GAP, compiled, fitting
+from tsad_jax.blocks import BlockScorer, run_ids
 from tsad_jax.cells import as_labels
 from tsad_jax.cleaning import CleanRows
 from tsad_jax.columns import as_table
@@ -83,7 +83,7 @@ class Detector:
         false_alarm_rate: float | None = None,
         sigmas: float | None = None,
         min_duration: int = 1,
-        merge_gap: int = 20,
+        merge_gap: int = MERGE_GAP,
         columns: Columns | None = None,
     ) -> None:
         self.method, self.preset, self.seed, self.settings = method, preset, seed, settings
@@ -215,7 +215,7 @@ class Detector:
             rows, starts = self._clean(table)
             scorer = self.scorer("score", compiled.round_up(len(rows)))
             scorer.config = self.config_.split_traced()[0]
-            ids = starts.searchsorted(np.arange(len(rows)), "right").astype(np.int32)
+            ids = run_ids(starts, 0, len(rows))
             return _like(data, table, scorer.whole(rows[:], ids), "score")
         return _like(data, table, self.scores(table), "score")
 
@@ -278,7 +278,7 @@ class Detector:
             rows, starts = self._clean(table.rows(low, stop))
         size = compiled.round_up(len(rows))
         padded = np.pad(rows[:], ((0, size - len(rows)), (0, 0)))
-        ids = starts.searchsorted(np.arange(size), "right").astype(np.int32)
+        ids = run_ids(starts, 0, size)
         function = self._module.deviation_matrix
         matrix = function(self.state_, padded, self.config_, start - low, stop - low, segments=ids)
         return pd.DataFrame(np.asarray(matrix), index=self.names, columns=self.names)

@@ -72,6 +72,12 @@ class Reader:
             return read_tables(path, self.columns, fitted, self.encoding)
 
 
+def roles_in(machines: dict[str, list[Part]]) -> Columns | None:
+    """The column roles of grouped files, which are read at once, for files that must match them."""
+    tables = (part.table for parts in machines.values() for part in parts)
+    return next((table.columns for table in tables if table is not None), None)
+
+
 def first_rows(table: Table, rows: int) -> Table:
     if rows > len(table):
         raise InputError(f"Cannot train on the first {rows} rows: there are only {len(table)}.")

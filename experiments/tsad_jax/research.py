@@ -11,6 +11,7 @@ import pandas as pd
 from tsad_common import metrics, root_causes
 from tsad_common.errors import InputError
 from tsad_common.events import event_metrics
+from tsad_jax import MERGE_GAP
 from tsad_jax.bench import Runner
 from tsad_jax.cells import as_labels, as_numbers
 from tsad_jax.columns import as_table
@@ -59,7 +60,7 @@ def evaluate(
     found = metrics.tagged(metrics.evaluate(values, marks, window))
     if threshold is not None or "alarm" in scored:
         alarms = as_numbers(scored["alarm"]) > 0 if threshold is None else values > threshold
-        found |= metrics.evaluate_at(alarms, marks, 0.5) | event_metrics(alarms, marks, 20)
+        found |= metrics.evaluate_at(alarms, marks, 0.5) | event_metrics(alarms, marks, MERGE_GAP)
     for name, value in found.items():
         print(f"{name:<25}", "undefined" if math.isnan(value) else f"{value:.4f}")
     if marks.min() == marks.max():

@@ -166,3 +166,15 @@ def test_oraclead_names_channels_and_draws_its_matrix(tsad, plant):
     blamed = {names.split(";")[0] for names in pd.read_csv("out/events.csv")["channels"]}
     assert blamed >= {"flow", "pressure"}
     assert "Relations during" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+def test_grouped_data_is_read_by_the_roles_of_its_training_file(tsad):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(600, 2)), columns=["a", "b"])
+    frame["unit"] = np.repeat(["x", "y"], 300)
+    frame.to_csv("train.csv", index=False)
+    frame.assign(a=np.arange(600)).to_csv("data.csv", index=False)  # like row numbers, by itself
+    options = "--group", "unit", "--method", "pca", "--no-report", "--out", "out"
+    done = tsad("detect", "data.csv", "--train", "train.csv", *options)
+    assert done.status == 0, done.err
+    assert pd.read_csv("out/events.csv")["channels"].str.startswith("a").all()

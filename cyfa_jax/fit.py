@@ -106,7 +106,9 @@ def fit(
     allowed &= runs.before % config.stride == 0
 
     if config.steps:
-        starts = pick(jax.random.uniform(batch_key, (config.steps, config.batch)), allowed)
+        starts = pick(
+            jax.random.uniform(batch_key, (config.steps, config.batch), jnp.float32), allowed
+        )
         real, per_epoch, epochs = jnp.ones(starts.shape, bool), jnp.asarray(config.steps), 1
     else:
         slots = -(-len(values) // config.batch) * config.batch

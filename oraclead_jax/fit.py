@@ -44,7 +44,8 @@ class Batch(NamedTuple):
 def init(key: Array, channels: int, config: Config) -> TrainState:
     """An untrained network and its optimiser. Its `statistics` hold the SLS and the next one."""
     encoder_key, decoder_key = jax.random.split(key)
-    past, c = jnp.zeros((1, config.window - 1, channels)), jnp.zeros((1, channels, config.hidden))
+    past = jnp.zeros((1, config.window - 1, channels), jnp.float32)
+    c = jnp.zeros((1, channels, config.hidden), jnp.float32)
     params = {
         "encoder": Encoder(config).init(encoder_key, past)["params"],
         "decoder": Decoder(config).init(decoder_key, c)["params"],
@@ -134,7 +135,9 @@ def fit(
 
     def batch_at(step: Array) -> Batch:
         if config.epoch_steps:
-            draws = jax.random.uniform(jax.random.fold_in(batch_key, step), (config.batch,))
+            draws = jax.random.uniform(
+                jax.random.fold_in(batch_key, step), (config.batch,), jnp.float32
+            )
             starts, real = pick(draws, allowed), jnp.ones(config.batch, bool)
         else:
             starts, real = epoch_batch(batch_key, allowed, step, config.batch)

@@ -31,7 +31,7 @@ class _Kept(NamedTuple):
 
 
 @jax.custom_vjp
-def lstm(kernels: Sequence[Array], inputs: Array, start: Array) -> Array:
+def lstm(kernels: list[Array], inputs: Array, start: Array) -> Array:
     """The top layer's hidden state after each step, [T, H, B].
 
     Args:

@@ -89,7 +89,7 @@ def deviation_matrix(
 ) -> Array:
     """Mean |D - SLS| over the rows from `start` up to `stop`, or at `start` alone, [C, C]."""
     values, runs = checked_for_scoring(state, series, segments, config)
-    size, channels = config.block(values.shape[1]), values.shape[1]
+    size = config.block(values.shape[1])
     first = jnp.asarray(start, jnp.int32)
     end = jnp.minimum(first + 1 if stop is None else stop, len(values))
 
@@ -98,7 +98,7 @@ def deviation_matrix(
         d = _structure(state, values, runs, rows, config)[2]
         return total + jnp.abs(d - state["sls"][None]).sum(0, where=(rows < end)[:, None, None])
 
-    total = jax.lax.fori_loop(0, -(-(end - first) // size), add, jnp.zeros((channels, channels)))
+    total = jax.lax.fori_loop(0, -(-(end - first) // size), add, jnp.zeros_like(state["sls"]))
     return total / jnp.maximum(end - first, 1)
 
 

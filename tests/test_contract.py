@@ -213,3 +213,16 @@ def test_the_accelerator_path_gives_the_same_scores(case, monkeypatch):
 def test_one_channel(case):
     state, info = case.fit(case.train[:, :1])
     assert info.ok and np.isfinite(case.score(case.test[:, :1], state=state)).all()
+
+
+@pytest.mark.parametrize("choice", CASES, ids="-".join)
+def test_64_bit_mode_leaves_every_loop_with_one_type(choice):
+    method, config = method_module(choice[0]), make_config(*choice, SMALL.get(choice, {}))
+
+    def everything(key, x):
+        state, _ = method.fit(key, x, config)
+        return method.score(state, x, config), method.explain(state, x, config)
+
+    with jax.enable_x64(True):
+        scores, blame = jax.eval_shape(everything, jax.random.key(0), np.zeros((ROWS, 3)))
+    assert scores.shape == (ROWS,) and blame.shape == (ROWS, 3)

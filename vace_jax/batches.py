@@ -31,7 +31,7 @@ def batch_source(
     if not config.shared:
         return lambda step: _patches(key, train, runs, step, config)
     crops = -(-config.anchors // CROP_ANCHORS)
-    draws = jax.random.uniform(key, (max(config.steps, 1), crops))
+    draws = jax.random.uniform(key, (max(config.steps, 1), crops), jnp.float32)
     starts = pick(draws, runs.fits(config.crop))
     return lambda step: _crops(gather(train, starts[step], config.crop), scaling, config)
 
@@ -42,7 +42,7 @@ def _crops(crops: Array, scaling: Scaling, config: Config) -> Batch:
     embeddings = jnp.arange(len(crops) * (CROP_ANCHORS + 2 * offset)).reshape(len(crops), -1)
     anchors = embeddings[:, offset:-offset].ravel()
     triples = jnp.stack([anchors - offset, anchors, anchors + offset])
-    return Batch(windows, jnp.ones(len(crops)), triples, jnp.ones(len(anchors), bool))
+    return Batch(windows, jnp.ones(len(crops), jnp.float32), triples, jnp.ones(len(anchors), bool))
 
 
 def _patches(key: Array, train: Array, runs: Runs, step: Array, config: Config) -> Batch:
@@ -60,7 +60,7 @@ def _patches(key: Array, train: Array, runs: Runs, step: Array, config: Config) 
         ]
     )
     beside = drawn & (step < config.steps - 1)
-    counts = jnp.zeros(blank + 1).at[starts].add(jnp.stack([beside, drawn, beside]))
+    counts = jnp.zeros(blank + 1, jnp.float32).at[starts].add(jnp.stack([beside, drawn, beside]))
 
     # A patch that occurs several times is embedded once and weighted, which is exact.
     capacity = -(-min(starts.size, blank + 1) // BLOCK) * BLOCK

@@ -1,8 +1,12 @@
 """A Gaussian model of normal embeddings, and the distance from it."""
 
 import chex
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+_SMALL_FACTOR = 128
 
 RELATION_RIDGE = 0.02
 """For standardised rows: no channel is trusted to follow the others more closely than this."""
@@ -24,18 +28,22 @@ def fit_gaussian(
     """
     chex.assert_rank(z, 2)
     keep = (jnp.ones(len(z), bool) if mask is None else mask)[:, None]
-    count = jnp.maximum(keep.sum(), 1)
+    count = jnp.maximum(keep.sum(dtype=jnp.int32), 1)
     mean = jnp.where(keep, z, 0).sum(axis=0) / count
     centred = jnp.where(keep, z - mean[None], 0) / jnp.sqrt(count)
     floor = ridge + shrinkage * jnp.sum(centred**2) / z.shape[1] if shrinkage else ridge
     # Forming the covariance squares the condition number, which float32 cannot afford when
     # embeddings are nearly flat. The R of a QR decomposition is the same factor.
-    upper = jnp.linalg.qr(jnp.vstack([centred, jnp.sqrt(floor) * jnp.eye(z.shape[1])]), mode="r")
+    added = jnp.sqrt(floor) * jnp.eye(z.shape[1], dtype=centred.dtype)
+    upper = jnp.linalg.qr(jnp.vstack([centred, added]), mode="r")
     return mean, upper.T * jnp.sign(jnp.diag(upper))[None]
 
 
+@jax.jit
 def whitener(chol: Array) -> Array:
     """The inverse of a Cholesky factor [D, D]."""
+    if len(chol) > _SMALL_FACTOR:
+        return solve_triangular(chol, jnp.eye(len(chol), dtype=chol.dtype), lower=True)
     # LAPACK's threads would go on spinning, and take half the cores from the product that follows.
     row, column = jnp.indices(chol.shape, sparse=True)
 

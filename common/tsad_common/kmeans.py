@@ -42,7 +42,7 @@ def spherical_kmeans(
         raise InputError(f"k-means needs at least one centre, not {k}.")
     x, memory = unit(x), 1 - 9 / max(steps, 9)
     used = jnp.arange(k) < (k if active is None else active)
-    draws = jax.random.uniform(key, ((steps + 1) * batch_size + k,))
+    draws = jax.random.uniform(key, ((steps + 1) * batch_size + k,), jnp.float32)
     # One draw from each of `batch_size` equal strata: a small set is then seen whole every step.
     strata = (jnp.arange(batch_size)[None] + draws[:-k].reshape(-1, batch_size)) / batch_size
     batches = pick(strata, jnp.ones(len(x), bool) if mask is None else mask)

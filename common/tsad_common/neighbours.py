@@ -28,7 +28,7 @@ def cosine_distance(v: Array, bank: Array, k: int = 3, mask: Array | None = None
     cosines = jnp.dot(unit(bank), unit(v), precision="highest")
     if mask is not None:
         cosines = jnp.where(mask, cosines, absent)
-    total, taken = jnp.zeros(()), jnp.zeros(())
+    total, taken = jnp.zeros((2,), jnp.float32)
     # A few passes of max are several times faster than top_k on CPU.
     for _ in range(min(k, len(bank))):
         best = cosines.max()

@@ -14,7 +14,7 @@ _BELOW = 2.47319988e-07, 0.000239313628, 0.0238357486, 0.462636006, 1.0
 @jax.custom_jvp
 def tanh(x: Array) -> Array:
     """Within 5e-7 of the true value, in two thirds of the time of XLA's on a CPU."""
-    x = lax.clamp(-8.0, x, 8.0)
+    x = jnp.clip(x, -8.0, 8.0)
     above, below = (reduce(lambda y, c: y * (x * x) + c, terms) for terms in (_ABOVE, _BELOW))
     return x * above / below
 

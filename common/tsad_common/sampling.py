@@ -28,6 +28,6 @@ def batches_per_epoch(allowed: Array, size: int) -> Array:
 def epoch_batch(key: Array, allowed: Array, step: Array, size: int) -> tuple[Array, Array]:
     """Batch number `step` of reshuffled epochs over `allowed` [T]: indices and a mask, [size]."""
     epoch, batch = jnp.divmod(step, batches_per_epoch(allowed, size))
-    order = jax.random.uniform(jax.random.fold_in(key, epoch), allowed.shape)
+    order = jax.random.uniform(jax.random.fold_in(key, epoch), allowed.shape, jnp.float32)
     slots = batch * size + jnp.arange(size)
     return take(jnp.argsort(jnp.where(allowed, order, 2)), slots), slots < allowed.sum()

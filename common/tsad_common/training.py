@@ -63,7 +63,8 @@ def apply_adamw(
     """The state after one AdamW step, holding the new `statistics`."""
     direction, optimiser = _ADAM.update(ravel_pytree(gradients)[0], state.optimiser)
     flat, unravel = ravel_pytree(state.params)
-    params = unravel(flat - learning_rate * (direction + weight_decay * flat))
+    change = learning_rate * (direction + weight_decay * flat)
+    params = unravel(flat - change.astype(flat.dtype))
     return TrainState(params, statistics, optimiser, state.step + 1)
 
 

@@ -216,6 +216,8 @@ def _score(
 
     events, alarms = found.event_table(), detector.alarms(found.scores).sum()
     print(f"Events: {len(events)}. Rows in alarm: {alarms:,} of {len(table):,}.")
+    if len(events) > _EVENTS_PRINTED:
+        print(f"The {_EVENTS_PRINTED} most severe:")
     for event in events.iloc[sorted(found.worst(_EVENTS_PRINTED))].itertuples():
         blamed = ", ".join(event.channels)
         print(f"  {event.start} to {event.end}, severity {event.severity:.2f}: {blamed}")

@@ -73,9 +73,10 @@ class Reader:
 
 
 def roles_in(machines: dict[str, list[Part]]) -> Columns | None:
-    """The column roles of grouped files, which are read at once, for files that must match them."""
-    tables = (part.table for parts in machines.values() for part in parts)
-    return next((table.columns for table in tables if table is not None), None)
+    """The column roles that all grouped files share, if they do, for files that must match them."""
+    tables = [part.table for parts in machines.values() for part in parts]
+    roles = [table.columns for table in tables if table is not None]
+    return roles[0] if len({frozenset(own.channels or ()) for own in roles}) == 1 else None
 
 
 def first_rows(table: Table, rows: int) -> Table:

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import io
 import lzma
+import os
 import tarfile
 import warnings
 import zipfile
@@ -40,9 +41,11 @@ def read_tables(
         return as_tables(_pieces(path, encoding, given and given.group), given, fitted)
 
 
-def read_table(path: Path, given: Columns | None = None, encoding: str | None = None) -> Table:
+def read_table(
+    path: str | os.PathLike[str], given: Columns | None = None, encoding: str | None = None
+) -> Table:
     """The channels, times and labels of a file of one machine."""
-    return read_tables(path, given, None, encoding)[ONE_SERIES]
+    return read_tables(Path(path), given, None, encoding)[ONE_SERIES]
 
 
 def read_frame(path: Path, encoding: str | None = None) -> pd.DataFrame:

@@ -178,3 +178,12 @@ def test_grouped_data_is_read_by_the_roles_of_its_training_file(tsad):
     done = tsad("detect", "data.csv", "--train", "train.csv", *options)
     assert done.status == 0, done.err
     assert pd.read_csv("out/events.csv")["channels"].str.startswith("a").all()
+
+
+def test_grouped_files_may_have_different_channels(tsad, plant):
+    Path("fleet").mkdir()
+    plant.assign(unit="pump").to_csv("fleet/pumps.csv", index=False)
+    plant.assign(unit="fan").rename(columns={"flow": "rpm"}).to_csv("fleet/fans.csv", index=False)
+    options = "--group", "unit", "--method", "pca", "--no-report", "--out", "out"
+    assert tsad("detect", "fleet", "--train", "fleet", *options).status == 0
+    assert Path("out/fan/scores.csv").is_file() and Path("out/pump/scores.csv").is_file()

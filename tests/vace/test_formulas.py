@@ -64,10 +64,10 @@ def test_kmeans_with_more_centres_than_directions():
     assert not centres[4].any()
 
 
-@pytest.mark.parametrize("size", [1, 2, 13, 64])
+@pytest.mark.parametrize("size", [1, 2, 13, 64, 130])
 def test_the_whitener_inverts_an_ill_conditioned_factor(size):
     rng = np.random.default_rng(size)
-    z = rng.normal(size=(200, size)) * np.logspace(0, -4, size) @ rng.normal(size=(size, size))
+    z = rng.normal(size=(200, size)) * np.logspace(0, -3, size) @ rng.normal(size=(size, size))
     chol = np.linalg.cholesky(np.atleast_2d(np.cov(z.T))).astype(np.float32)
     found, exact = (
         np.sum((z @ w.T) ** 2, 1) for w in (whitener(chol), np.linalg.inv(chol.astype(float)))

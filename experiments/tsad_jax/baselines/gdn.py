@@ -105,7 +105,7 @@ def fit(
     rows = standardise(values, scaling)
     held, allowed = held_out_split(runs, config.holdout, config.min_rows, config.min_rows)
     allowed &= runs.before % config.stride == 0
-    starts = pick(jax.random.uniform(batch_key, (config.steps, config.batch)), allowed)
+    starts = pick(jax.random.uniform(batch_key, (config.steps, config.batch), jnp.float32), allowed)
 
     def step(state: TrainState) -> tuple[TrainState, Array]:
         windows = gather(rows, starts[state.step], config.min_rows)

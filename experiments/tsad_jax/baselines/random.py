@@ -60,5 +60,7 @@ def explain(
     values, runs = contract.checked_for_scoring(state, series, segments, config)
     bits = lax.bitcast_convert_type(values, jnp.uint32)
     seeds = ((bits ^ (bits >> 15)) * state["salt"][None]).sum(axis=1, dtype=jnp.uint32)
-    draws = jax.vmap(lambda seed: jax.random.uniform(jax.random.key(seed), bits.shape[1:]))(seeds)
+    draws = jax.vmap(
+        lambda seed: jax.random.uniform(jax.random.key(seed), bits.shape[1:], jnp.float32)
+    )(seeds)
     return draws * runs.fits(1)[:, None]

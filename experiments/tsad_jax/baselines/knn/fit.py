@@ -66,7 +66,7 @@ def _fit_scale(
     rows = jnp.pad(rows, ((0, max(scale.window - len(rows), 0)), (0, 0)))
     places, mask = evenly(runs.fits(scale.window), size)
     members = describe(rows, places, scale)
-    spread = members.get("level", jnp.zeros((rows.shape[1], 1, size)))
+    spread = members.get("level", jnp.zeros((rows.shape[1], 1, size), rows.dtype))
     spread = jnp.nan_to_num(spread.std(axis=2, where=mask[None, None], keepdims=True))
     own: State = {"members": members, "mask": mask, "units": spread + _STEADIEST, "trust": trust}
 

@@ -32,11 +32,11 @@ class Config(CausalConfig):
     final_rate: float = 0.1  # the share of the learning rate that is left at the end
     weight_decay: float = 0.01
     reconstruction_weight: float = 0.1
-    deviation_weight: float = 3.0
+    deviation_weight: float = 20.0
     holdout: float = 0.2
 
     # Scoring
-    score: Literal["product", "prediction", "deviation"] = "product"
+    score: Literal["balanced", "product", "prediction", "deviation"] = "balanced"
     calibrated: bool = True  # measure each channel's error against its held-out errors
     relation_weight: float = 0.1
     smoothing: int = 2
@@ -68,7 +68,9 @@ class Config(CausalConfig):
             batch=1024,
             learning_rate=5e-4,
             final_rate=1.0,
+            deviation_weight=3.0,
             holdout=0.1,
+            score="product",
             calibrated=False,
             relation_weight=0.0,
             smoothing=1,

@@ -115,14 +115,22 @@ def row_parts(state: State, series: Array, runs: Runs, rows: Array, config: Conf
 
 def fuse(state: State, parts: Parts, config: Config) -> Array:
     """The score of each row of `row_parts`, before smoothing, [B]."""
-    if config.calibrated:
-        prediction = jnp.sqrt(_evidence(state, parts, config)).mean(axis=1)
-    else:
-        prediction = jnp.sqrt(parts["error"]).mean(axis=1)
+    if config.score == "balanced" and parts["error"].shape[1] > 1:
+        return _balanced(state["channel_weights"], parts)
+    squares = _evidence(state, parts, config) if config.calibrated else parts["error"]
+    prediction = jnp.sqrt(squares).mean(axis=1)
     # One channel has no relations to break.
     if config.score == "prediction" or parts["error"].shape[1] == 1:
         return prediction
     return parts["deviation"] * (prediction if config.score == "product" else 1)
+
+
+def _balanced(weights: State, parts: Parts) -> Array:
+    """Broken dynamics, times the geometric mean of two measures of broken relations."""
+    errors, relations = (parts[name] * weights[name][None] for name in ("error", "relation"))
+    # In a mean of logarithms, many channels that err count for more than one that is wild.
+    dynamics = jnp.expm1(jnp.log1p(jnp.sqrt(errors)).mean(axis=1))
+    return dynamics * jnp.sqrt(parts["deviation"] * jnp.sqrt(relations.mean(axis=1) + 0.01))
 
 
 def _evidence(state: State, parts: Parts, config: Config) -> Array:

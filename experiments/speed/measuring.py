@@ -26,17 +26,17 @@ TUNED_ALLOCATOR = {
 }
 
 
-def seconds(work: Callable[[], Any], at_least: float = 0.0) -> float:
-    """The median time of `work`, repeated until it has taken `at_least` seconds."""
+def seconds(work: Callable[[], Any], at_least: float = 0.0, calls: int = 1) -> float:
+    """The median time of `work`, repeated until it has taken `at_least` seconds and `calls`."""
     times: list[float] = []
-    while not times or sum(times) < at_least:
+    while len(times) < calls or sum(times) < at_least:
         start = time.perf_counter()
         jax.block_until_ready(work())
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
-def compiled(function: Callable[..., Any], *arguments: Any) -> tuple[Row, Any]:
+def compiled(function: Callable[..., Any], *arguments: Any, calls: int = 1) -> tuple[Row, Any]:
     """The times of `function` under `jit`, and its result."""
     # An argument may still be being computed, which would be timed too.
     arguments, start = jax.block_until_ready(jax.device_put(arguments)), time.perf_counter()
@@ -50,7 +50,7 @@ def compiled(function: Callable[..., Any], *arguments: Any) -> tuple[Row, Any]:
         results[0] = program(*arguments)
         return results[0]
 
-    return row | {"run": seconds(run, 1.0)}, results[0]
+    return row | {"run": seconds(run, 1.0, calls)}, results[0]
 
 
 def peak_rate() -> float:

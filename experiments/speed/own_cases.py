@@ -21,12 +21,14 @@ from tsad_jax.reading import read_table
 from tsad_jax.registry import make_config, method_module
 
 _TRAIN_ROWS = 2000
+# All 20 epochs of this one would take 20 minutes at 500 channels.
+_SHORTENED = {("oraclead", "paper"): {"epochs": 2}}
 
 
 def functions(method: str, preset: str, rows: int, channels: int) -> Iterator[Row]:
     module, config, x = (
         method_module(method),
-        make_config(method, preset, {}),
+        make_config(method, preset, _SHORTENED.get((method, preset), {})),
         series(rows, channels),
     )
     row, (state, _) = compiled(
@@ -44,14 +46,17 @@ def functions(method: str, preset: str, rows: int, channels: int) -> Iterator[Ro
 
 def detector(method: str, preset: str, rows: int, channels: int) -> Iterator[Row]:
     x = series(rows, channels)
-    fitted = Detector(method, preset).fit(x[:_TRAIN_ROWS])
+    fitted = Detector(method, preset, settings=_SHORTENED.get((method, preset))).fit(
+        x[:_TRAIN_ROWS]
+    )
     yield {"part": "fit", "compile": fitted.seconds_.compiling, "run": fitted.seconds_.fitting}
     yield {"part": "score", "run": seconds(lambda: fitted.decision_function(x), 1.0)}
 
 
 def command_line(method: str, preset: str, rows: int, channels: int) -> Iterator[Row]:
     with _saved(rows, channels) as path:
-        choice = "--method", method, "--preset", preset, "--train-rows", min(rows, _TRAIN_ROWS)
+        choice = ["--method", method, "--preset", preset, "--train-rows", min(rows, _TRAIN_ROWS)]
+        choice += [f"--set={k}={v}" for k, v in _SHORTENED.get((method, preset), {}).items()]
         run = "detect", path, *choice, "--no-report", "--out", path.parent / "out"
         first, again = (command(*run, cache=path.parent / "cache") for _ in range(2))
     yield again | {"compile": first["run"] - again["run"]}

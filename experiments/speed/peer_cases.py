@@ -67,13 +67,13 @@ def network(method: str, channels: int, python: str | None) -> Iterator[Row]:
         scaled = {name: row[name] * 1000 / count for name in ("run", "flop")}
         return row | scaled | {"part": part, "peer": 1000 * peer.get(part, np.nan)}
 
-    yield per_thousand(
-        compiled(train, module.init(key, channels, config), batch)[0], 2048, "training"
-    )
+    # Medians of three calls, as the peer's are.
+    training, _ = compiled(train, module.init(key, channels, config), batch, calls=3)
     state, _ = module.fit(key, x[:400], config.replace(epochs=1))
-    yield per_thousand(
-        compiled(lambda s, x: module.score(s, x, config), state, x)[0], len(x), "scoring"
-    )
+    scoring, _ = compiled(lambda s, x: module.score(s, x, config), state, x, calls=3)
+    # A backward pass needs twice the products of a forward one. Those that we redo do not count.
+    yield per_thousand(training | {"flop": 3 * 2048 * scoring["flop"] / len(x)}, 2048, "training")
+    yield per_thousand(scoring, len(x), "scoring")
     if method == "cyfa":
         row, _ = compiled(
             lambda s, x: module.score(s, x, config.replace(smoothing=1), skip=47), state, x[:48]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 from scipy.spatial.distance import cdist
 from scipy.special import expit, softmax
+from scipy.stats import gmean
 
 import oraclead_jax
 from oraclead_jax import Batch, Config
@@ -121,6 +122,11 @@ def test_scores_blame_and_deviation_matrix(waves):
     damping = np.minimum(np.arange(1, 31) / 5, 1) ** 4
     for name, scores in expected.items():
         check(oraclead_jax.score(state, test, config.replace(score=name)), damping * scores)
+    weights, relation = jax.device_get((state["channel_weights"], state["relation"]))
+    errors = np.abs([errors[-1] for errors, _ in found]) * np.sqrt(weights["error"])
+    surprise = ((rows[4:] - relation["mean"]) @ relation["given_others"]) ** 2 * weights["relation"]
+    balanced = (gmean(1 + errors, axis=1) - 1) * deviation**0.5 * (surprise.mean(1) + 0.01) ** 0.25
+    check(oraclead_jax.score(state, test, config.replace(score="balanced")), damping * balanced)
     check(oraclead_jax.explain(state, test, config), matrices.sum(axis=2))
     check(oraclead_jax.deviation_matrix(state, test, config, 7), matrices[7])
     check(oraclead_jax.deviation_matrix(state, test, config, 2, 25), matrices[2:25].mean(axis=0))

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import jaxprs_in_params
+from jax.interpreters.partial_eval import dce_jaxpr
 from numpy.typing import NDArray
 
 Row = dict[str, Any]
@@ -42,7 +43,8 @@ def compiled(function: Callable[..., Any], *arguments: Any, calls: int = 1) -> t
     arguments, start = jax.block_until_ready(jax.device_put(arguments)), time.perf_counter()
     traced = jax.jit(function).trace(*arguments)
     program = traced.lower().compile()
-    row = {"compile": time.perf_counter() - start, "flop": _flop(traced.jaxpr.jaxpr)}
+    row = {"compile": time.perf_counter() - start}
+    row["flop"] = _flop(dce_jaxpr(traced.jaxpr.jaxpr, True)[0])  # without unused results
     results: list[Any] = [None]
 
     def run() -> Any:
@@ -54,9 +56,9 @@ def compiled(function: Callable[..., Any], *arguments: Any, calls: int = 1) -> t
 
 
 def peak_rate() -> float:
-    """Operations per second of a large float32 matrix product."""
-    row, _ = compiled(lambda x: x @ x, np.ones((2048, 2048), np.float32))
-    return row["flop"] / row["run"]
+    """Operations per second of a large float32 matrix product, at best."""
+    product, x = jax.jit(lambda x: x @ x), jax.numpy.ones((2048, 2048), np.float32)
+    return 2 * len(x) ** 3 / min(seconds(lambda: product(x)) for _ in range(15))
 
 
 def memory(field: str = "VmHWM", status: str | None = None) -> float:

@@ -1,6 +1,8 @@
 """Benchmarks of the methods by themselves. Each function runs in a process of its own."""
 
 import contextlib
+import functools
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -50,7 +52,10 @@ def detector(method: str, preset: str, rows: int, channels: int) -> Iterator[Row
         x[:_TRAIN_ROWS]
     )
     yield {"part": "fit", "compile": fitted.seconds_.compiling, "run": fitted.seconds_.fitting}
-    yield {"part": "score", "run": seconds(lambda: fitted.decision_function(x), 1.0)}
+    before = fitted.seconds_.compiling
+    fitted.decision_function(x[:_TRAIN_ROWS])
+    row = {"part": "score", "compile": fitted.seconds_.compiling - before}
+    yield row | {"run": seconds(lambda: fitted.decision_function(x), 1.0)}
 
 
 def command_line(method: str, preset: str, rows: int, channels: int) -> Iterator[Row]:
@@ -66,8 +71,15 @@ def growth(method: str, rows: int, channels: int) -> Iterator[Row]:
     """Scoring at one and at ten times the rows."""
     x = series(10 * rows, channels)
     fitted = Detector(method).fit(x[:_TRAIN_ROWS])
-    short, before = seconds(lambda: fitted.decision_function(x[:rows]), 2.0), memory()
-    long = seconds(lambda: fitted.decision_function(x))
+
+    def timed(pieces: int) -> float:
+        scoring = (functools.partial(fitted.decision_function, y) for y in np.split(x, pieces))
+        return statistics.mean(map(seconds, scoring))
+
+    # A machine's speed drifts, so both do the same work, in turn, and the best of three counts.
+    first, before = timed(10), memory()
+    times = [first, *map(timed, (1, 10, 1, 10, 1))]
+    short, long = min(times[::2]), min(times[1::2])
     extra = memory() - before - 4 * 9 * rows / 1e9
     yield {"run": long, "note": f"{long / short:.1f}x the time; {extra:+.3f} GB beyond the output"}
 

@@ -52,10 +52,7 @@ def detector(method: str, preset: str, rows: int, channels: int) -> Iterator[Row
         x[:_TRAIN_ROWS]
     )
     yield {"part": "fit", "compile": fitted.seconds_.compiling, "run": fitted.seconds_.fitting}
-    before = fitted.seconds_.compiling
-    fitted.decision_function(x[:_TRAIN_ROWS])
-    row = {"part": "score", "compile": fitted.seconds_.compiling - before}
-    yield row | {"run": seconds(lambda: fitted.decision_function(x), 1.0)}
+    yield {"part": "score", "run": seconds(lambda: fitted.decision_function(x), 1.0)}
 
 
 def command_line(method: str, preset: str, rows: int, channels: int) -> Iterator[Row]:

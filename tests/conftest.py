@@ -1,11 +1,16 @@
 import gc
 import os
+import sys
+import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 from hypothesis import settings
+
+from tsad_jax import cli, synthetic
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -57,3 +62,28 @@ def waves():
         return (np.sin(angles) + 0.1 * noise).astype(np.float32)
 
     return make
+
+
+@pytest.fixture
+def tsad(monkeypatch, capsys, tmp_path):
+    """Runs the command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tsad", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            cli.main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=exit_.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def labelled(tsad):
+    """The demo plant, saved in the folder `data` as a file of TSB-AD."""
+    Path("data").mkdir()
+    frame = synthetic.demo_plant().drop(columns="time").rename(columns={"label": "Label"})
+    frame.to_csv("data/1_good_tr_2000_1st_2500.csv.gz", index=False)
+    return frame

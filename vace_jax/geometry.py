@@ -5,6 +5,10 @@ from jax import Array
 from jax.scipy.special import entr
 
 from tsad_common.gaussian import fit_gaussian
+from tsad_common.linalg import principal_axes
+
+_ACTIVE_VARIANCE = 1e-10
+_TINY_RIDGE = 1e-20  # keeps the factor regular, and counts as no active dimension
 
 
 def geometry(z: Array, mask: Array | None = None) -> dict[str, Array]:
@@ -15,12 +19,11 @@ def geometry(z: Array, mask: Array | None = None) -> dict[str, Array]:
         `active_dimensions`, the count of eigenvalues above 1e-10; and `top_share`, the share of
         the variance in the leading component.
     """
-    # Singular values of the factor resolve eigenvalues far below the covariance's own rounding.
-    eigenvalues = jnp.linalg.svdvals(fit_gaussian(z, mask, ridge=1e-20)[1]) ** 2
+    eigenvalues = principal_axes(fit_gaussian(z, mask, ridge=_TINY_RIDGE)[1])[1]
     shares = eigenvalues / eigenvalues.sum()
     return {
         "participation_ratio": 1 / jnp.sum(shares**2) / len(shares),
         "entropy_rank": jnp.exp(entr(shares).sum()) / len(shares),
-        "active_dimensions": jnp.sum(eigenvalues > 1e-10),
+        "active_dimensions": jnp.sum(eigenvalues > _ACTIVE_VARIANCE),
         "top_share": shares[0],
     }

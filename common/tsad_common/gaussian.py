@@ -1,12 +1,10 @@
 """A Gaussian model of normal embeddings, and the distance from it."""
 
 import chex
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
+from jax import Array
 
-_SMALL_FACTOR = 128
+from tsad_common.linalg import gram_factor, whitener
 
 RELATION_RIDGE = 0.02
 """For standardised rows: no channel is trusted to follow the others more closely than this."""
@@ -32,27 +30,8 @@ def fit_gaussian(
     mean = jnp.where(keep, z, 0).sum(axis=0) / count
     centred = jnp.where(keep, z - mean[None], 0) / jnp.sqrt(count)
     floor = ridge + shrinkage * jnp.sum(centred**2) / z.shape[1] if shrinkage else ridge
-    # Forming the covariance squares the condition number, which float32 cannot afford when
-    # embeddings are nearly flat. The R of a QR decomposition is the same factor.
     added = jnp.sqrt(floor) * jnp.eye(z.shape[1], dtype=centred.dtype)
-    upper = jnp.linalg.qr(jnp.vstack([centred, added]), mode="r")
-    return mean, upper.T * jnp.sign(jnp.diag(upper))[None]
-
-
-@jax.jit
-def whitener(chol: Array) -> Array:
-    """The inverse of a Cholesky factor [D, D]."""
-    if len(chol) > _SMALL_FACTOR:
-        return solve_triangular(chol, jnp.eye(len(chol), dtype=chol.dtype), lower=True)
-    # LAPACK's threads would go on spinning, and take half the cores from the product that follows.
-    row, column = jnp.indices(chol.shape, sparse=True)
-
-    def double(level: Array, inverse: Array) -> Array:
-        """From the inverses of diagonal blocks of size 2^level to those of twice that size."""
-        joining = jnp.where(((row ^ column) >> level == 1) & (row > column), chol, 0)
-        return inverse - jnp.linalg.multi_dot([inverse, joining, inverse], precision="highest")
-
-    return lax.fori_loop(0, (len(chol) - 1).bit_length(), double, jnp.diag(1 / jnp.diag(chol)))
+    return mean, gram_factor(jnp.vstack([centred, added]))
 
 
 def mahalanobis_score(z: Array, mean: Array, chol: Array) -> Array:

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vace_jax
-from tsad_common.gaussian import conditional_weights, whitener
+from tsad_common.gaussian import conditional_weights
+from tsad_common.linalg import whitener
 
 seeds = st.integers(0, 2**16)
 

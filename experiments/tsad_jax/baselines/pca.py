@@ -14,8 +14,11 @@ from tsad_common.config import RowConfig
 from tsad_common.contract import FitInfo, Hyper, State
 from tsad_common.folds import cross_fit
 from tsad_common.gaussian import fit_gaussian
+from tsad_common.linalg import principal_axes
 from tsad_common.scaling import fit_scaling, standardise
 from tsad_common.training import Progress
+
+_FLAT = 1e-4  # a component with less variance is never kept
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +51,9 @@ def fit(
 
     def components(kept: Callable[[int], Array]) -> State:
         mean, chol = fit_gaussian(rows, kept(1))
-        directions, sds, _ = jnp.linalg.svd(chol)
-        earlier = (jnp.cumsum(sds**2) - sds**2) / jnp.sum(sds**2)
-        dropped = ((earlier >= config.variance) | (sds < 0.01)).at[-1].set(True)
+        directions, variances = principal_axes(chol)
+        earlier = (jnp.cumsum(variances) - variances) / variances.sum()
+        dropped = ((earlier >= config.variance) | (variances < _FLAT)).at[-1].set(True)
         residual = jnp.dot(directions * dropped[None], directions.T, precision="highest")
         return {"mean": mean, "residual": residual}
 

@@ -1,14 +1,23 @@
 """CyFA's settings. docs/cyfa.md explains each, and what the presets measure."""
 
 import dataclasses
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from msgspec import Meta
 
 from tsad_common.causal import CausalConfig
 from tsad_common.chunks import block_size
-from tsad_common.config import MAX_WINDOW
+from tsad_common.config import MAX_WINDOW, Holdout, Length
 from tsad_common.errors import InputError
+from tsad_common.validation import Count, CountOrZero, NonNegative, Share
 
 Distance = Literal["mse", "cosine"]
+
+SHRINKAGE = 4
+"""Two convolutions of stride 2 leave one row in this many."""
+
+_HELD_OUT_WINDOWS = 1.5
+_MANY_STEPS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,52 +25,49 @@ class Config(CausalConfig):
     """Settings of CyFA. All lengths are in rows."""
 
     # Network
-    window: int = 16
-    hidden: int = 32
-    latent: int = 16
+    window: Annotated[int, Meta(ge=SHRINKAGE, le=MAX_WINDOW)] = 16
+    hidden: Length = 32
+    latent: Length = 16
     encoder: Literal["gru", "light"] = "gru"
     scaling: Literal["standard", "robust"] = "standard"
-    raw_branch: bool = False  # it makes scores depend on the channels' units
-    cycles: int = 1
+    raw_branch: bool = False
+    cycles: Length = 1
 
     # Training
-    steps: int = 600  # of random batches; 0 trains for `epochs` passes in time order instead
-    epochs: int = 50
-    stride: int = 1
-    batch: int = 64
-    learning_rate: float = 5e-3
-    final_rate: float = 0.05  # the share of the learning rate that is left at the end
-    reconstruction_weight: float = 1.0
-    cycle_weight: float = 0.1
-    prior_weight: float = 0.01
+    steps: CountOrZero = 600
+    epochs: Count = 50
+    stride: Length = 1
+    batch: Count = 64
+    learning_rate: NonNegative = 5e-3
+    final_rate: NonNegative = 0.05
+    reconstruction_weight: NonNegative = 1.0
+    cycle_weight: NonNegative = 0.1
+    prior_weight: NonNegative = 0.01
     cycle_distance: Distance = "mse"
-    holdout: float = 0.2
+    holdout: Holdout = 0.2
 
     # Scoring
-    latent_weight: float = 0.2
-    calibrated: bool = True  # measure both terms, and each channel, against held-out rows
-    recent: int = 2  # the rows of a window whose error counts, when calibrated
-    relation_weight: float = 0.5
-    smoothing: int = 5
-    stuck_guard: bool = True  # raise an alarm when a live channel freezes
+    latent_weight: Share = 0.2
+    calibrated: bool = True
+    recent: Length = 2
+    relation_weight: NonNegative = 0.5
+    smoothing: Length = 5
+    stuck_guard: bool = True
+
+    traced = "learning_rate", "reconstruction_weight", "cycle_weight", "prior_weight"
+    extras = ("embed",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("window", 4, MAX_WINDOW)
-        self.require("hidden latent cycles stride smoothing", 1, MAX_WINDOW)
-        self.require("recent", 1, self.window)
-        self.require("epochs batch", 1)
-        self.require("steps learning_rate final_rate relation_weight", 0)
-        self.require("reconstruction_weight cycle_weight prior_weight", 0)
-        self.require("latent_weight", 0, 1)
-        self.require("holdout", 0.05, 0.5)
-        if self.window % 4:
+        if self.recent > self.window:
+            raise InputError(f"The setting recent must be at most the window, not {self.recent}.")
+        if self.window % SHRINKAGE:
             raise InputError(f"The setting window must be a multiple of 4, not {self.window}.")
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
         """The model of the write-up, with any `settings` changed."""
-        published = cls(
+        return cls(
             window=48,
             raw_branch=True,
             steps=0,
@@ -73,23 +79,17 @@ class Config(CausalConfig):
             latent_weight=0.6,
             calibrated=False,
             relation_weight=0.0,
-            smoothing=5,
             stuck_guard=False,
-        )
-        return published.replace(**settings)
+        ).replace(**settings)
 
     @property
     def min_train_rows(self) -> int:
-        return round(1.5 * self.window / self.holdout)
+        return round(_HELD_OUT_WINDOWS * self.window / self.holdout)
 
     @property
     def slow_fit(self) -> bool:
-        return not 0 < self.steps < 10_000
-
-    @property
-    def traced(self) -> tuple[str, ...]:
-        return "learning_rate", "reconstruction_weight", "cycle_weight", "prior_weight"
+        return not 0 < self.steps < _MANY_STEPS
 
     def block(self, channels: int) -> int:
         """Windows to pass through the network together, so that they stay in cache."""
-        return block_size(self.window * (channels + self.hidden), 1 << 20)
+        return block_size(self.window * (channels + self.hidden))

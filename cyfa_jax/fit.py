@@ -11,26 +11,25 @@ from jax.typing import ArrayLike
 from cyfa_jax.config import Config
 from cyfa_jax.losses import cycle_loss, prior_loss
 from cyfa_jax.network import Decoder, Encoder, cycle
-from cyfa_jax.scoring import fuse, row_parts
-from tsad_common.causal import calibrate, held_out_parts
-from tsad_common.contract import FitInfo, Hyper, State, checked_series, fit_status, resolve_hyper
-from tsad_common.evidence import fit_relation
+from cyfa_jax.scoring import fuse, window_parts
+from cyfa_jax.state import Calibrated, State
+from tsad_common import training
+from tsad_common.alarms.stuck import live_channels
+from tsad_common.alarms.thresholds import default_threshold
+from tsad_common.causal import Autoencoder, judge_held_out
+from tsad_common.contract import FitInfo, Hyper, checked_series, fit_status, resolve_hyper
+from tsad_common.evidence import fit_relation, fit_weights
 from tsad_common.folds import held_out_split
-from tsad_common.sampling import batches_per_epoch, pick
+from tsad_common.sampling import batches_per_epoch, pick, uniform
 from tsad_common.scaling import Scaling, fit_robust_scaling, fit_scaling, standardise
-from tsad_common.stuck import live_channels
-from tsad_common.training import (
-    Progress,
-    TrainState,
-    apply_adamw,
-    cosine_rate,
-    run_steps,
-    start_training,
-)
-from tsad_common.windows import any_ahead, gather, take
+from tsad_common.training import Progress, TrainState
+from tsad_common.windows import any_ahead, gather, take, trailing_mean
 
 # The prior asks for a spread of 1, and untrained codes have about 0.03.
 _COLLAPSED = 5e-3
+_VARIED = 0.1  # the variance of standardised rows above which their codes should differ
+_GAP_FLOOR = 1e-4
+_WINDOWS_TO_A_HELD_OUT_BLOCK = 4
 
 
 class Batch(NamedTuple):
@@ -45,13 +44,9 @@ def init(key: Array, channels: int, config: Config) -> TrainState:
     """An untrained network and its optimiser."""
     encoder_key, decoder_key = jax.random.split(key)
     x = jnp.zeros((1, config.window, channels * (1 + config.raw_branch)))
-    params = {
-        "encoder": Encoder(config).init(encoder_key, x)["params"],
-        "decoder": Decoder(config, channels).init(decoder_key, jnp.zeros((1, config.latent)))[
-            "params"
-        ],
-    }
-    return start_training(params, {})
+    encoder = Encoder(config).init(encoder_key, x)
+    decoder = Decoder(config, channels).init(decoder_key, jnp.zeros((1, config.latent)))
+    return training.start_training({"encoder": encoder["params"], "decoder": decoder["params"]}, {})
 
 
 def train_step(
@@ -69,11 +64,11 @@ def train_step(
 
     value, gradients = jax.value_and_grad(loss)(state.params)
     done = state.step / config.steps if config.steps else jnp.zeros(())
-    rate = cosine_rate(rates["learning_rate"], done, config.final_rate)
-    return apply_adamw(state, gradients, {}, rate, jnp.zeros(())), value
+    rate = training.cosine_rate(rates["learning_rate"], done, config.final_rate)
+    return training.apply_adamw(state, gradients, {}, rate, jnp.zeros(())), value
 
 
-@functools.partial(jax.jit, static_argnames=("config", "progress"))
+@jax.jit(static_argnames=("config", "progress"))
 def fit(
     key: Array,
     train: ArrayLike,
@@ -102,13 +97,13 @@ def fit(
     scale = fit_robust_scaling if config.scaling == "robust" else fit_scaling
     scaling = scale(values, runs.fits(1))
     rows = standardise(values, scaling)
-    held, allowed = held_out_split(runs, config.holdout, config.window, 4 * config.window)
+    held, allowed = held_out_split(
+        runs, config.holdout, config.window, _WINDOWS_TO_A_HELD_OUT_BLOCK * config.window
+    )
     allowed &= runs.before % config.stride == 0
 
     if config.steps:
-        starts = pick(
-            jax.random.uniform(batch_key, (config.steps, config.batch), jnp.float32), allowed
-        )
+        starts = pick(uniform(batch_key, config.steps, config.batch), allowed)
         real, per_epoch, epochs = jnp.ones(starts.shape, bool), jnp.asarray(config.steps), 1
     else:
         slots = -(-len(values) // config.batch) * config.batch
@@ -122,25 +117,24 @@ def fit(
         return train_step(state, batch, config, hyper)
 
     start = init(init_key, values.shape[1], config)
-    trained, losses, diverged_at = run_steps(
+    run, losses, diverged_at = training.run_steps(
         step, start, epochs * len(starts), epochs * per_epoch, progress
     )
-    state = {
-        "scaling": scaling,
-        "params": trained.params,
-        "relation": fit_relation(rows, runs.fits(1) & ~held),
-        "live": live_channels(values, runs),
-    }
+    relation, live = fit_relation(rows, runs.fits(1) & ~held), live_channels(values, runs)
+    trained = Autoencoder(scaling=scaling, params=run.params, relation=relation, live=live)
+
     # An autoencoder has seen a window if it has seen any of its rows.
     unseen = runs.fits(config.window) & ~any_ahead(~held, config.window)
     has_score = jnp.roll(unseen, config.window - 1)
-    block = functools.partial(row_parts, state, values, runs, config=config)
-    parts = held_out_parts(block, has_score, values.shape[1], config)
-    state["usual_gap"] = parts["gap"].mean(where=has_score) + 1e-4
-    state, held_out = calibrate(fuse, state, parts, runs, has_score, config)
+    parts = judge_held_out(window_parts, trained, values, runs, config, has_score)
+    weights, gap = fit_weights(parts, has_score), parts["gap"].mean(where=has_score) + _GAP_FLOOR
+    calibrated: Calibrated = {**trained, "channel_weights": weights, "usual_gap": gap}
+    held_out = trailing_mean(fuse(calibrated, parts, config), runs, config.smoothing) * has_score
+    state: State = {**calibrated, "threshold": default_threshold(held_out, has_score)}
 
     spread = jnp.sqrt(parts["code"].var(0, where=has_score[:, None]).mean())
-    collapsed = (spread < _COLLAPSED) & (rows.var(0, where=has_score[:, None]).mean() > 0.1)
+    collapsed = (spread < _COLLAPSED) & (rows.var(0, where=has_score[:, None]).mean() > _VARIED)
     status = fit_status(state, values, allowed.any() & has_score.any(), diverged_at, collapsed)
-    diagnostics = {"latent_spread": spread}
-    return state, FitInfo(status, diverged_at, losses, held_out, has_score, diagnostics)
+    return state, FitInfo(
+        status, diverged_at, losses, held_out, has_score, {"latent_spread": spread}
+    )

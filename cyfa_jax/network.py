@@ -6,11 +6,14 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
 
-from cyfa_jax.config import Config
-from tsad_common.recurrent import gru
+from cyfa_jax.config import SHRINKAGE, Config
+from tsad_common.nn.recurrent import gru
+from tsad_common.nn.weights import ParamSpecs, uniform_params
 from tsad_common.scaling import Scaling
-from tsad_common.weights import Layout, uniform_params
 from tsad_common.windows import zero_ends
+
+_WIDTH = 4
+_RAW_GAIN, _RAW_LIMIT = 0.1, 1e30
 
 
 class Encoder(nn.Module):
@@ -24,12 +27,14 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         config, hidden = self.config, self.config.hidden
-        layout = _layer("conv0", (4, x.shape[-1], hidden)) | _layer("conv1", (4, hidden, hidden))
+        specs = _layer("conv0", (_WIDTH, x.shape[-1], hidden)) | _layer(
+            "conv1", (_WIDTH, hidden, hidden)
+        )
         if config.encoder == "gru":
-            layout |= _layer("gru_input", (hidden, 3 * hidden))
-            layout |= _layer("gru_state", (hidden, 3 * hidden))
-        summary = hidden if config.encoder == "gru" else hidden * config.window // 4
-        params = uniform_params(self, layout | _layer("code", (summary, config.latent)))
+            specs |= _layer("gru_input", (hidden, 3 * hidden))
+            specs |= _layer("gru_state", (hidden, 3 * hidden))
+        summary = hidden if config.encoder == "gru" else hidden * config.window // SHRINKAGE
+        params = uniform_params(self, specs | _layer("code", (summary, config.latent)))
         for name in ("conv0", "conv1"):
             x = nn.relu(_halve(x, params[name]) + params[f"{name}_bias"][None])
         if config.encoder == "gru":
@@ -47,9 +52,11 @@ class Decoder(nn.Module):
     @nn.compact
     def __call__(self, z: Array) -> Array:
         hidden = self.config.hidden
-        layout = _layer("expand", (z.shape[-1], hidden * self.config.window // 4))
-        layout |= _layer("up0", (4, hidden, hidden)) | _layer("up1", (4, hidden, self.channels))
-        params = uniform_params(self, layout)
+        specs = _layer("expand", (z.shape[-1], hidden * self.config.window // SHRINKAGE))
+        specs |= _layer("up0", (_WIDTH, hidden, hidden)) | _layer(
+            "up1", (_WIDTH, hidden, self.channels)
+        )
+        params = uniform_params(self, specs)
         x = (z @ params["expand"] + params["expand_bias"]).reshape(len(z), -1, hidden)
         for name in ("up0", "up1"):
             x = _double(nn.relu(x), params[name]) + params[f"{name}_bias"][None]
@@ -62,7 +69,9 @@ def encode(params: Any, windows: Array, scaling: Scaling, config: Config) -> Arr
         sd, mean = scaling["sd"][None, None], scaling["mean"][None, None]
         raw = windows * jnp.where(sd > 0, sd, 1) + mean
         # A logarithm keeps raw values of any magnitude within a few units.
-        bounded = jnp.where(raw < 0, -0.1, 0.1) * jnp.log(1 + jnp.abs(raw).clip(max=1e30))
+        bounded = jnp.where(raw < 0, -_RAW_GAIN, _RAW_GAIN) * jnp.log(
+            1 + jnp.abs(raw).clip(max=_RAW_LIMIT)
+        )
         windows = jnp.concatenate([windows, bounded], axis=-1)
     return jnp.asarray(Encoder(config).apply({"params": params["encoder"]}, windows))
 
@@ -83,7 +92,7 @@ def cycle(
     return rebuilt[0], z, cycled
 
 
-def _layer(name: str, shape: tuple[int, ...]) -> Layout:
+def _layer(name: str, shape: tuple[int, ...]) -> ParamSpecs:
     fan_in = shape[-2] * (shape[0] if len(shape) == 3 else 1)
     return {name: (shape, fan_in), f"{name}_bias": ((1, shape[-1]), fan_in)}
 

@@ -1,7 +1,5 @@
 """Scoring a series with a fitted state. No score depends on a later row."""
 
-import functools
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -10,13 +8,14 @@ from jax.typing import ArrayLike
 
 from cyfa_jax.config import Config
 from cyfa_jax.network import cycle
-from tsad_common.causal import causal_blame, causal_scores
-from tsad_common.chunks import map_rows
-from tsad_common.contract import State, checked_for_scoring
-from tsad_common.evidence import Parts, relation_errors, weighted_evidence
+from cyfa_jax.state import Calibrated, State
+from tsad_common.causal import Autoencoder, causal_blame, causal_scores, judge_rows
+from tsad_common.contract import checked_for_scoring
+from tsad_common.evidence import Parts, in_held_out_units, relation_errors
 from tsad_common.neighbours import safe_sqrt
-from tsad_common.scaling import scaled_windows, standardise
-from tsad_common.windows import Runs, take
+
+# In standard deviations: a value this far out doubles its channel's blame, and none counts further.
+_FAR_OUT, _FURTHEST = 3, 30
 
 
 def cycle_score(
@@ -28,7 +27,7 @@ def cycle_score(
     return _blend(jnp.sum((z - z_cycled) ** 2), jnp.sum((x - x_rebuilt) ** 2), latent_weight)
 
 
-@functools.partial(jax.jit, static_argnames=("config", "skip"))
+@jax.jit(static_argnames=("config", "skip"))
 def score(
     state: State,
     series: ArrayLike,
@@ -46,68 +45,62 @@ def score(
         segments: A run id per row, [T], with -1 for padding, which scores 0.
         skip: This many first rows are only context. They cost nothing, and score 0.
     """
-    values, runs = checked_for_scoring(state, series, segments, config)
-
-    def block(rows: Array) -> Array:
-        return fuse(state, row_parts(state, values, runs, rows, config), config)
-
-    return causal_scores(block, state, values, runs, config, skip)
+    return causal_scores(_window_scores, state, series, segments, config, skip)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def explain(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
     """Each channel's squared reconstruction error, [T, C]; the arguments are those of `score`."""
-    values, runs = checked_for_scoring(state, series, segments, config)
-
-    def block(rows: Array) -> Array:
-        evidence = _evidence(state, row_parts(state, values, runs, rows, config), config)
-        # One wild value spoils the rebuilding of all channels, so blame leans to the one far out.
-        far = standardise(take(values, rows), state["scaling"]).clip(-30, 30) / 3
-        return evidence * (1 + far**2 * config.calibrated)
-
-    return causal_blame(block, state, values, runs, config)
+    return causal_blame(_window_blame, state, series, segments, config)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def embed(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
     """The code of the window that ends at each row, [T, D]; the arguments are those of `score`."""
     values, runs = checked_for_scoring(state, series, segments, config)
-
-    def block(rows: Array) -> Array:
-        return row_parts(state, values, runs, rows, config)["code"]
-
-    return map_rows(block, runs.fits(1), config.block(values.shape[1]))
+    return judge_rows(window_parts, state, values, runs, config, runs.fits(1))["code"]
 
 
-def row_parts(state: State, series: Array, runs: Runs, rows: Array, config: Config) -> Parts:
-    """What the windows ending at `rows` [B] show. Errors [B, C] and the `gap` [B] are squared."""
-    windows = scaled_windows(series, runs, rows, config.window, state["scaling"])
-    rebuilt, z, cycled = cycle(state["params"], windows, state["scaling"], config)
+def window_parts(trained: Autoencoder, windows: Array, config: Config) -> Parts:
+    """What standardised `windows` [B, W, C] show. Errors [B, C] and the `gap` [B] are squared."""
+    rebuilt, z, cycled = cycle(trained["params"], windows, trained["scaling"], config)
     counted = config.recent if config.calibrated else config.window
     return {
         "error": ((rebuilt - windows)[:, -counted:] ** 2).mean(axis=1),
-        "relation": relation_errors(state["relation"], windows[:, -1]),
+        "relation": relation_errors(trained["relation"], windows[:, -1]),
         "gap": jnp.sum((z - cycled[-1]) ** 2, axis=1),
         "code": z,
     }
 
 
-def fuse(state: State, parts: Parts, config: Config) -> Array:
-    """The score of each row of `row_parts`, before smoothing, [B]."""
+def fuse(state: Calibrated, parts: Parts, config: Config) -> Array:
+    """The score of each window of `window_parts`, before smoothing, [B]."""
     errors = _evidence(state, parts, config)
     if config.calibrated:
         return _blend(parts["gap"] / state["usual_gap"], errors.mean(axis=1), config.latent_weight)
     return _blend(parts["gap"], errors.sum(axis=1), config.latent_weight)
 
 
-def _evidence(state: State, parts: Parts, config: Config) -> Array:
-    if config.calibrated:
-        return weighted_evidence(state["channel_weights"], parts, config.relation_weight)
-    return parts["error"] * config.window
+def _window_scores(state: State, windows: Array, config: Config) -> Array:
+    return fuse(state, window_parts(state, windows, config), config)
+
+
+def _window_blame(state: State, windows: Array, config: Config) -> Array:
+    evidence = _evidence(state, window_parts(state, windows, config), config)
+    # One wild value spoils the rebuilding of all channels, so blame leans to the one far out.
+    far = windows[:, -1].clip(-_FURTHEST, _FURTHEST) / _FAR_OUT
+    return evidence * (1 + far**2) if config.calibrated else evidence
+
+
+def _evidence(state: Calibrated, parts: Parts, config: Config) -> Array:
+    if not config.calibrated:
+        return parts["error"] * config.window
+    errors, relations = in_held_out_units(parts, state["channel_weights"])
+    return errors + config.relation_weight * relations
 
 
 def _blend(squared_gap: Array, squared_error: Array, latent_weight: float) -> Array:

@@ -11,12 +11,14 @@ from oraclead_jax.scoring import (
     root_cause_scores,
     score,
 )
+from oraclead_jax.state import State
 
 __all__ = [
     "Batch",
     "Config",
     "Decoder",
     "Encoder",
+    "State",
     "deviation_matrix",
     "deviation_score",
     "explain",

@@ -1,33 +1,29 @@
 """Training the network and its stable latent structure (SLS), then calibrating on held-out rows."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from oraclead_jax.config import Config
 from oraclead_jax.losses import pairwise_distances, sls_deviation_loss
 from oraclead_jax.network import Decoder, Encoder
-from oraclead_jax.scoring import fuse, row_parts
-from tsad_common.causal import calibrate, held_out_parts
-from tsad_common.contract import FitInfo, Hyper, State, checked_series, fit_status, resolve_hyper
-from tsad_common.evidence import fit_relation
+from oraclead_jax.scoring import fuse, window_parts
+from oraclead_jax.state import State, Trained
+from tsad_common import training
+from tsad_common.alarms.stuck import live_channels
+from tsad_common.alarms.thresholds import default_threshold
+from tsad_common.causal import judge_held_out
+from tsad_common.chunks import sum_rows
+from tsad_common.contract import FitInfo, Hyper, checked_series, fit_status, resolve_hyper
+from tsad_common.evidence import fit_relation, fit_weights
 from tsad_common.folds import held_out_split
-from tsad_common.sampling import batches_per_epoch, epoch_batch, pick
+from tsad_common.sampling import batches_per_epoch, epoch_batch, pick, uniform
 from tsad_common.scaling import fit_scaling, standardise
-from tsad_common.stuck import live_channels
-from tsad_common.training import (
-    Progress,
-    TrainState,
-    apply_adamw,
-    cosine_rate,
-    run_steps,
-    start_training,
-)
-from tsad_common.windows import gather, pad_axis
+from tsad_common.training import Progress, TrainState
+from tsad_common.windows import gather, take, trailing_mean
 
 # Distances this far below the embeddings' own size are float32 rounding.
 _COLLAPSED = 1e-6
@@ -46,12 +42,11 @@ def init(key: Array, channels: int, config: Config) -> TrainState:
     encoder_key, decoder_key = jax.random.split(key)
     past = jnp.zeros((1, config.window - 1, channels), jnp.float32)
     c = jnp.zeros((1, channels, config.hidden), jnp.float32)
-    params = {
-        "encoder": Encoder(config).init(encoder_key, past)["params"],
-        "decoder": Decoder(config).init(decoder_key, c)["params"],
-    }
+    encoder, decoder = Encoder(config).init(encoder_key, past), Decoder(config).init(decoder_key, c)
+    params = {"encoder": encoder["params"], "decoder": decoder["params"]}
     matrix, zero = jnp.zeros((channels, channels), jnp.float32), jnp.zeros((), jnp.float32)
-    return start_training(params, {"sls": matrix, "sum": matrix, "windows": zero, "epochs": zero})
+    statistics = {"sls": matrix, "sum": matrix, "windows": zero, "epochs": zero}
+    return training.start_training(params, statistics)
 
 
 def train_step(
@@ -76,18 +71,12 @@ def train_step(
         total = deviation_weight * deviation + jnp.asarray(squares)
         return total / count, jnp.sum(d * real[:, None, None], axis=0)
 
+    def of_block(rows: Array, real: Array) -> Any:
+        return jax.value_and_grad(loss, has_aux=True)(state.params, take(batch.windows, rows), real)
+
     # Gradients are summed over blocks, which bounds memory and skips a short batch's filling.
-    size = min(config.block(batch.windows.shape[2]), len(batch.real))
-    windows, real = (pad_axis(x, 0, -len(x) % size) for x in (batch.windows, batch.real))
-    used = jnp.max(jnp.where(real, jnp.arange(len(real)), 0)) // size + 1
-
-    def add(i: Array, total: Any) -> Any:
-        block = (lax.dynamic_slice_in_dim(x, i * size, size) for x in (windows, real))
-        found = jax.value_and_grad(loss, has_aux=True)(state.params, *block)
-        return jax.tree.map(jnp.add, total, found)
-
-    zeros = jax.tree.map(jnp.zeros_like, ((old["windows"], old["sum"]), state.params))
-    (value, distances), gradients = lax.fori_loop(0, used, add, zeros)
+    size = config.block(batch.windows.shape[2])
+    (value, distances), gradients = sum_rows(of_block, batch.real, size)
 
     total, seen, ends = old["sum"] + distances, old["windows"] + count, batch.ends_epoch
     statistics = {
@@ -97,11 +86,11 @@ def train_step(
         "epochs": old["epochs"] + ends,
     }
     done = old["epochs"] / max(config.epochs - 1, 1)
-    rate = cosine_rate(rates["learning_rate"], done, config.final_rate)
-    return apply_adamw(state, gradients, statistics, rate, rates["weight_decay"]), value
+    rate = training.cosine_rate(rates["learning_rate"], done, config.final_rate)
+    return training.apply_adamw(state, gradients, statistics, rate, rates["weight_decay"]), value
 
 
-@functools.partial(jax.jit, static_argnames=("config", "progress"))
+@jax.jit(static_argnames=("config", "progress"))
 def fit(
     key: Array,
     train: ArrayLike,
@@ -135,32 +124,32 @@ def fit(
 
     def batch_at(step: Array) -> Batch:
         if config.epoch_steps:
-            draws = jax.random.uniform(
-                jax.random.fold_in(batch_key, step), (config.batch,), jnp.float32
-            )
+            draws = uniform(jax.random.fold_in(batch_key, step), config.batch)
             starts, real = pick(draws, allowed), jnp.ones(config.batch, bool)
         else:
             starts, real = epoch_batch(batch_key, allowed, step, config.batch)
         return Batch(gather(rows, starts, config.window), real, (step + 1) % per_epoch == 0)
 
-    trained, losses, diverged_at = run_steps(
+    run, losses, diverged_at = training.run_steps(
         lambda state: train_step(state, batch_at(state.step), config, hyper),
         init(init_key, values.shape[1], config),
         config.epochs * (config.epoch_steps or -(-len(values) // config.batch)),
         jnp.asarray(config.epochs * per_epoch),
         progress,
     )
-    state = {
-        "scaling": scaling,
-        "params": trained.params,
-        "sls": trained.statistics["sls"],
-        "relation": fit_relation(rows, runs.fits(1) & ~held),
-        "live": live_channels(values, runs),
-    }
+    trained = Trained(
+        scaling=scaling,
+        params=run.params,
+        sls=run.statistics["sls"],
+        relation=fit_relation(rows, runs.fits(1) & ~held),
+        live=live_channels(values, runs),
+    )
     has_score = held & (runs.before >= config.window - 1)
-    block = functools.partial(row_parts, state, values, runs, config=config)
-    parts = held_out_parts(block, has_score, values.shape[1], config)
-    state, held_out = calibrate(fuse, state, parts, runs, has_score, config)
+    parts = judge_held_out(window_parts, trained, values, runs, config, has_score)
+    weights = fit_weights(parts, has_score)
+    held_out = trailing_mean(fuse(parts, weights, config), runs, config.smoothing) * has_score
+    threshold = default_threshold(held_out, has_score)
+    state: State = {**trained, "channel_weights": weights, "threshold": threshold}
 
     mean_sls = state["sls"].mean()
     tiny = _COLLAPSED**2 if config.distance == "cosine" else _COLLAPSED

@@ -10,11 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from oraclead_jax.config import Config
-from oraclead_jax.lstm import lstm
+from oraclead_jax.kernels.lstm import lstm
 from tsad_common.backend import map_in_cache
-from tsad_common.weights import Layout, uniform_params
-
-Params = dict[str, Array]
+from tsad_common.nn.weights import Params, ParamSpecs, uniform_params
 
 
 class Encoder(nn.Module):
@@ -29,11 +27,12 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, past: Array) -> Array:
         config, hidden, (batch, _, channels) = self.config, self.config.hidden, past.shape
-        own = _lstm_layout(config, channels, 1) | {
-            "pool": ((_copies(config, channels), hidden), hidden)
-        }
+        own = _lstm_specs(config, channels, 1)
+        own["pool"] = (_copies(config, channels), hidden), hidden
         # A bias before a softmax over its own axis would do nothing, so pooling and keys have none.
-        joint: Layout = dict.fromkeys(("query", "key", "value", "out"), ((hidden, hidden), hidden))
+        joint: ParamSpecs = dict.fromkeys(
+            ("query", "key", "value", "out"), ((hidden, hidden), hidden)
+        )
         joint |= dict.fromkeys(("query_bias", "out_bias"), ((1, 1, hidden), hidden))
         if config.shared:
             joint["identity"] = ((channels, hidden, 1), hidden)
@@ -41,9 +40,8 @@ class Encoder(nn.Module):
 
         def encode(weights: Params, x: Array, start: Array) -> Array:
             states = lstm(_kernels(weights, config), x, start)
-            attention = jax.nn.softmax(
-                (states * weights["pool"][None, :, None]).sum(axis=1), axis=0
-            )
+            relevance = (states * weights["pool"][None, :, None]).sum(axis=1)
+            attention = jax.nn.softmax(relevance, axis=0)
             # Written as a reduction over time, this took a third of the scoring time on CPU.
             return functools.reduce(jnp.add, jnp.unstack(attention[:, None] * states))
 
@@ -64,7 +62,7 @@ class Decoder(nn.Module):
         """`against` holds true windows and weights [B, L]: return the weighted squared error."""
         config, channels = self.config, c.shape[1]
         head = {"head": ((_copies(config, channels), config.hidden + 1), config.hidden)}
-        params = uniform_params(self, _lstm_layout(config, channels, 0) | head)
+        params = uniform_params(self, _lstm_specs(config, channels, 0) | head)
 
         def decode(weights: Params, start: Array) -> Array:
             nothing = jnp.zeros((config.window, 0, start.shape[1]), start.dtype)
@@ -83,9 +81,8 @@ class Decoder(nn.Module):
         def error(entry: tuple[Params, Array, Array], importance: Array) -> Array:
             return jnp.sum((decode(*entry[:2]) - entry[2]) ** 2 * importance)
 
-        return map_in_cache(
-            lambda entry: error(entry, importance.T), (params, starts, windows.T)
-        ).sum()
+        entries = params, starts, windows.T
+        return map_in_cache(lambda entry: error(entry, importance.T), entries).sum()
 
 
 def forward(params: Any, windows: Array, config: Config) -> tuple[Array, Array]:
@@ -98,7 +95,7 @@ def _copies(config: Config, channels: int) -> int:
     return 1 if config.shared else channels
 
 
-def _lstm_layout(config: Config, channels: int, inputs: int) -> Layout:
+def _lstm_specs(config: Config, channels: int, inputs: int) -> ParamSpecs:
     hidden, copies = config.hidden, _copies(config, channels)
     widths = [inputs] + [hidden] * (config.layers - 1)
     return {
@@ -132,13 +129,8 @@ def _differentiated_at_once(function: Callable[[Any, Any], Array]) -> Callable[[
 
 
 def _self_attention(params: Params, c: Array, heads: int) -> Array:
-    query, key, value = (
-        x.reshape(*c.shape[:2], heads, -1)
-        for x in (
-            c @ params["query"] + params["query_bias"],
-            c @ params["key"],
-            c @ params["value"],
-        )
-    )
-    mixed = jax.nn.dot_product_attention(query, key, value)
+    query = c @ params["query"] + params["query_bias"]
+    key, value = c @ params["key"], c @ params["value"]
+    by_head = (x.reshape(*c.shape[:2], heads, -1) for x in (query, key, value))
+    mixed = jax.nn.dot_product_attention(*by_head)
     return mixed.reshape(c.shape) @ params["out"] + params["out_bias"]

@@ -1,7 +1,5 @@
 """Scoring a series with a fitted state. No score depends on a later row."""
 
-import functools
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -11,12 +9,14 @@ from jax.typing import ArrayLike
 from oraclead_jax.config import Config
 from oraclead_jax.losses import pairwise_distances
 from oraclead_jax.network import forward
-from tsad_common.causal import causal_blame, causal_scores
-from tsad_common.contract import State, checked_for_scoring
-from tsad_common.evidence import Parts, relation_errors, weighted_evidence
+from oraclead_jax.state import State, Trained
+from tsad_common.causal import causal_blame, causal_scores, windows_at
+from tsad_common.chunks import sum_rows
+from tsad_common.contract import checked_for_scoring
+from tsad_common.evidence import Parts, in_held_out_units, relation_errors
 from tsad_common.neighbours import safe_sqrt
-from tsad_common.scaling import scaled_windows
-from tsad_common.windows import Runs
+
+_RELATION_FLOOR = 0.01  # so that channels that keep their relations do not cancel the score
 
 
 def deviation_score(d: Array, sls: Array) -> Array:
@@ -31,7 +31,7 @@ def root_cause_scores(d: Array, sls: Array) -> Array:
     return jnp.abs(d - sls).sum(axis=1)
 
 
-@functools.partial(jax.jit, static_argnames=("config", "skip"))
+@jax.jit(static_argnames=("config", "skip"))
 def score(
     state: State,
     series: ArrayLike,
@@ -49,15 +49,10 @@ def score(
         segments: A run id per row, [T], with -1 for padding, which scores 0.
         skip: This many first rows are only context. They cost nothing, and score 0.
     """
-    values, runs = checked_for_scoring(state, series, segments, config)
-
-    def block(rows: Array) -> Array:
-        return fuse(state, row_parts(state, values, runs, rows, config), config)
-
-    return causal_scores(block, state, values, runs, config, skip)
+    return causal_scores(_window_scores, state, series, segments, config, skip)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def explain(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
@@ -66,18 +61,10 @@ def explain(
     With `blame="deviation"` these are the paper's `root_cause_scores`. With "error" they are each
     channel's squared errors, in units of its held-out errors.
     """
-    values, runs = checked_for_scoring(state, series, segments, config)
-
-    def block(rows: Array) -> Array:
-        parts = row_parts(state, values, runs, rows, config)
-        return (
-            parts["root_cause"] if config.blame == "deviation" else _evidence(state, parts, config)
-        )
-
-    return causal_blame(block, state, values, runs, config)
+    return causal_blame(_window_blame, state, series, segments, config)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def deviation_matrix(
     state: State,
     series: ArrayLike,
@@ -89,58 +76,63 @@ def deviation_matrix(
 ) -> Array:
     """Mean |D - SLS| over the rows from `start` up to `stop`, or at `start` alone, [C, C]."""
     values, runs = checked_for_scoring(state, series, segments, config)
-    size = config.block(values.shape[1])
-    first = jnp.asarray(start, jnp.int32)
-    end = jnp.minimum(first + 1 if stop is None else stop, len(values))
+    index = jnp.arange(len(values))
+    chosen = index == start if stop is None else (index >= start) & (index < stop)
 
-    def add(i: Array, total: Array) -> Array:
-        rows = first + i * size + jnp.arange(size)
-        d = _structure(state, values, runs, rows, config)[2]
-        return total + jnp.abs(d - state["sls"][None]).sum(0, where=(rows < end)[:, None, None])
+    def total(rows: Array, counted: Array) -> Array:
+        windows = windows_at(rows, state["scaling"], values, runs, config.window)
+        _, d = _errors_and_distances(state, windows, config)
+        return jnp.abs(d - state["sls"][None]).sum(0, where=counted[:, None, None])
 
-    total = jax.lax.fori_loop(0, -(-(end - first) // size), add, jnp.zeros_like(state["sls"]))
-    return total / jnp.maximum(end - first, 1)
+    return sum_rows(total, chosen, config.block(values.shape[1])) / jnp.maximum(chosen.sum(), 1)
 
 
-def row_parts(state: State, series: Array, runs: Runs, rows: Array, config: Config) -> Parts:
-    """What the windows ending at `rows` [B] show: per channel, [B, C], but `deviation`, [B]."""
-    windows, errors, d = _structure(state, series, runs, rows, config)
+def window_parts(trained: Trained, windows: Array, config: Config) -> Parts:
+    """What standardised `windows` [B, L, C] show: per channel, [B, C], but `deviation`, [B]."""
+    errors, d = _errors_and_distances(trained, windows, config)
     return {
         "error": errors[:, -1] ** 2,
-        "relation": relation_errors(state["relation"], windows[:, -1]),
-        "deviation": jax.vmap(deviation_score, (0, None))(d, state["sls"]),
-        "root_cause": jax.vmap(root_cause_scores, (0, None))(d, state["sls"]),
+        "relation": relation_errors(trained["relation"], windows[:, -1]),
+        "deviation": jax.vmap(deviation_score, (0, None))(d, trained["sls"]),
+        "root_cause": jax.vmap(root_cause_scores, (0, None))(d, trained["sls"]),
     }
 
 
-def fuse(state: State, parts: Parts, config: Config) -> Array:
-    """The score of each row of `row_parts`, before smoothing, [B]."""
-    if config.score == "balanced" and parts["error"].shape[1] > 1:
-        return _balanced(state["channel_weights"], parts)
-    squares = _evidence(state, parts, config) if config.calibrated else parts["error"]
+def fuse(parts: Parts, weights: Parts, config: Config) -> Array:
+    """The score of each window of `window_parts`, before smoothing, [B]."""
+    squares = _evidence(parts, weights, config) if config.calibrated else parts["error"]
     prediction = jnp.sqrt(squares).mean(axis=1)
     # One channel has no relations to break.
-    if config.score == "prediction" or parts["error"].shape[1] == 1:
+    if config.score == "prediction" or squares.shape[1] == 1:
         return prediction
+    if config.score == "balanced":
+        return _balanced(parts["deviation"], *in_held_out_units(parts, weights))
     return parts["deviation"] * (prediction if config.score == "product" else 1)
 
 
-def _balanced(weights: State, parts: Parts) -> Array:
+def _window_scores(state: State, windows: Array, config: Config) -> Array:
+    return fuse(window_parts(state, windows, config), state["channel_weights"], config)
+
+
+def _window_blame(state: State, windows: Array, config: Config) -> Array:
+    parts = window_parts(state, windows, config)
+    if config.blame == "deviation":
+        return parts["root_cause"]
+    return _evidence(parts, state["channel_weights"], config)
+
+
+def _balanced(deviation: Array, errors: Array, relations: Array) -> Array:
     """Broken dynamics, times the geometric mean of two measures of broken relations."""
-    errors, relations = (parts[name] * weights[name][None] for name in ("error", "relation"))
     # In a mean of logarithms, many channels that err count for more than one that is wild.
     dynamics = jnp.expm1(jnp.log1p(jnp.sqrt(errors)).mean(axis=1))
-    return dynamics * jnp.sqrt(parts["deviation"] * jnp.sqrt(relations.mean(axis=1) + 0.01))
+    return dynamics * jnp.sqrt(deviation * jnp.sqrt(relations.mean(axis=1) + _RELATION_FLOOR))
 
 
-def _evidence(state: State, parts: Parts, config: Config) -> Array:
-    return weighted_evidence(state["channel_weights"], parts, config.relation_weight)
+def _evidence(parts: Parts, weights: Parts, config: Config) -> Array:
+    errors, relations = in_held_out_units(parts, weights)
+    return errors + config.relation_weight * relations
 
 
-def _structure(
-    state: State, series: Array, runs: Runs, rows: Array, config: Config
-) -> tuple[Array, Array, Array]:
-    """The standardised windows that end at `rows`, their errors and their distance matrices."""
-    windows = scaled_windows(series, runs, rows, config.window, state["scaling"])
-    errors, c = forward(state["params"], windows, config)
-    return windows, errors, jax.vmap(lambda one: pairwise_distances(one, config.distance))(c)
+def _errors_and_distances(trained: Trained, windows: Array, config: Config) -> tuple[Array, Array]:
+    errors, c = forward(trained["params"], windows, config)
+    return errors, jax.vmap(lambda one: pairwise_distances(one, config.distance))(c)

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from tsad_jax import cli, synthetic
+from tsad_jax import synthetic
+from tsad_jax.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -73,7 +74,7 @@ def tsad(monkeypatch, capsys, tmp_path):
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["tsad", *map(str, arguments)])
         with pytest.raises(SystemExit) as exit_:
-            cli.main()
+            main()
         out, err = capsys.readouterr()
         return SimpleNamespace(status=exit_.value.code, out=out, err=err)
 

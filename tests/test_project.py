@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from tsad_jax.cli import app
+from tsad_jax.cli.main import app
 from tsad_jax.registry import METHODS
 
 ROOT = Path(__file__).parents[1]
@@ -45,7 +45,7 @@ def test_the_wheel_runs_beside_a_users_own_modules(tmp_path):
     (tmp_path / "experiments").mkdir()
     packages = ", ".join(["tsad_jax", "tsad_common", *PACKAGES])
     inside = f"import {packages}; assert all('site' in m.__file__ for m in [{packages}])"
-    demo = "from tsad_jax.cli import main; main()"
+    demo = "from tsad_jax.cli.main import main; main()"
     command = [sys.executable, "-c", f"{inside}; {demo}", "demo"]
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     subprocess.run(command, check=True, cwd=tmp_path, env=environment)

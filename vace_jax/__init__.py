@@ -10,11 +10,13 @@ from vace_jax.losses import velocity_loss
 from vace_jax.network import Encoder
 from vace_jax.reference import direction_score
 from vace_jax.scoring import embed, explain, score
+from vace_jax.state import State
 
 __all__ = [
     "Batch",
     "Config",
     "Encoder",
+    "State",
     "direction_score",
     "embed",
     "explain",

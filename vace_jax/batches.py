@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tsad_common.sampling import epoch_batch, pick
+from tsad_common.sampling import epoch_batch, pick, uniform
 from tsad_common.scaling import Scaling
 from tsad_common.windows import Runs, find_runs, gather, take
-from vace_jax.blockwise import BLOCK
 from vace_jax.config import CROP_ANCHORS, Config
 from vace_jax.features import shape_view
+from vace_jax.kernels.batch_sums import BLOCK
 
 
 class Batch(NamedTuple):
@@ -31,8 +31,7 @@ def batch_source(
     if not config.shared:
         return lambda step: _patches(key, train, runs, step, config)
     crops = -(-config.anchors // CROP_ANCHORS)
-    draws = jax.random.uniform(key, (max(config.steps, 1), crops), jnp.float32)
-    starts = pick(draws, runs.fits(config.crop))
+    starts = pick(uniform(key, max(config.steps, 1), crops), runs.fits(config.crop))
     return lambda step: _crops(gather(train, starts[step], config.crop), scaling, config)
 
 
@@ -52,13 +51,9 @@ def _patches(key: Array, train: Array, runs: Runs, step: Array, config: Config) 
     has_next = take(runs.fits(offset + config.patch), anchors)
     # As in the authors' code, an all-zero patch stands in for a missing neighbour, and the last
     # step sees the anchors alone.
-    starts = jnp.stack(
-        [
-            jnp.where(has_previous, anchors - offset, blank),
-            jnp.minimum(anchors, blank),
-            jnp.where(has_next, anchors + offset, blank),
-        ]
-    )
+    previous = jnp.where(has_previous, anchors - offset, blank)
+    following = jnp.where(has_next, anchors + offset, blank)
+    starts = jnp.stack([previous, jnp.minimum(anchors, blank), following])
     beside = drawn & (step < config.steps - 1)
     counts = jnp.zeros(blank + 1, jnp.float32).at[starts].add(jnp.stack([beside, drawn, beside]))
 

@@ -2,11 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from msgspec import Meta
 
 from tsad_common.chunks import Context
-from tsad_common.config import MAX_WINDOW, MethodConfig
+from tsad_common.config import MAX_WINDOW, Length, MethodConfig
 from tsad_common.errors import InputError
+from tsad_common.validation import CountOrZero, NonNegative, Share
 
 KERNELS = (7, 1, 5, 3, 3)
 """The width of each convolution."""
@@ -16,6 +19,10 @@ CROP_ANCHORS = 32
 
 _SHORTEST_PATCH = 24
 _SPANS_TO_CALIBRATE = 5
+_MANY_ANCHORS = 100_000
+
+_Patch = Annotated[int, Meta(ge=KERNELS[0] + 1, le=MAX_WINDOW)]
+_Size = Annotated[int, Meta(ge=1, le=8192)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,59 +30,51 @@ class Config(MethodConfig):
     """Settings of VACE. All lengths are in rows."""
 
     # Encoder
-    patch: int = 96
-    shared: bool = True  # normalise and convolve the series once, not each patch
-    shorten: bool = True  # halve every length until short training data can calibrate it
+    patch: _Patch = 96
+    shared: bool = True
+    shorten: bool = True
     channel_aware: bool = True
-    expansion: int = 8
-    widths: tuple[int, ...] = (32, 32, 32, 32)
-    dilations: tuple[int, ...] = (3, 12, 24)
+    expansion: _Size = 8
+    widths: Annotated[tuple[_Size, ...], Meta(min_length=4, max_length=4)] = (32, 32, 32, 32)
+    dilations: Annotated[tuple[Length, ...], Meta(min_length=3, max_length=3)] = (3, 12, 24)
     batch_norm: bool = True
     running_statistics: Literal["moving", "average"] = "average"
-    epsilon: float = 0.1  # added to the variance that normalises the input and the first layer
+    epsilon: Annotated[float, Meta(ge=1e-12)] = 0.1
 
     # Training
-    steps: int = 20
-    anchors: int = 64
-    loss_offset: int = 48
-    learning_rate: float = 1e-4
-    weight_decay: float = 1e-4
+    steps: CountOrZero = 20
+    anchors: _Size = 64
+    loss_offset: Length = 48
+    learning_rate: NonNegative = 1e-4
+    weight_decay: NonNegative = 1e-4
 
     # Scoring
     position: Literal["distance", "squared", "bank"] = "distance"
-    shrinkage: float = 0.01
-    direction_offset: int = 48
-    direction_weight: float = 1.0
-    prototypes: int = 64
-    neighbours: int = 3
+    shrinkage: NonNegative = 0.01
+    direction_offset: Length = 48
+    direction_weight: NonNegative = 1.0
+    prototypes: _Size = 64
+    neighbours: _Size = 3
     fusion: Literal["plain", "minmax", "zscore"] = "plain"
-    freeze: bool = False  # take the fusion's statistics from training, not the scored series
-    level_weight: float = 0.4
-    short_patch: int = 24
-    relation_weight: float = 0.5
-    outlier_gain: float = 3.0
-    fit_stride: int = 4
+    freeze: bool = False
+    level_weight: Share = 0.4
+    short_patch: _Patch = 24
+    relation_weight: NonNegative = 0.5
+    outlier_gain: Annotated[float, Meta(ge=1)] = 3.0
+    fit_stride: Length = 4
+
+    traced = "learning_rate", "weight_decay"
+    compile_bound = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("patch short_patch", KERNELS[0] + 1, MAX_WINDOW)
-        self.require("loss_offset direction_offset dilations fit_stride", 1, MAX_WINDOW)
-        self.require("expansion widths anchors prototypes neighbours", 1, 8192)
-        self.require("steps learning_rate weight_decay shrinkage", 0)
-        self.require("direction_weight relation_weight", 0)
-        self.require("outlier_gain", 1)
-        self.require("epsilon", 1e-12)
-        self.require("level_weight", 0, 1)
-        for name, count in (("widths", 4), ("dilations", 3)):
-            if len(getattr(self, name)) != count:
-                raise InputError(f"The setting {name} needs {count} numbers, one per layer.")
         if self.level_weight and self.fusion == "zscore":
             raise InputError("fusion=zscore gives signed scores, so it needs level_weight=0.")
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
         """The model of the authors' code, with any `settings` changed."""
-        published = cls(
+        return cls(
             shared=False,
             shorten=False,
             widths=(128, 256, 128, 64),
@@ -89,8 +88,7 @@ class Config(MethodConfig):
             fusion="minmax",
             level_weight=0.0,
             fit_stride=1,
-        )
-        return published.replace(**settings)
+        ).replace(**settings)
 
     @property
     def margin(self) -> int:
@@ -132,16 +130,8 @@ class Config(MethodConfig):
         return max(self.crop, self.span + self.direction_offset + self.fit_stride)
 
     @property
-    def compile_bound(self) -> bool:
-        return True
-
-    @property
     def slow_fit(self) -> bool:
-        return not self.shared or self.steps * self.anchors > 100_000
-
-    @property
-    def traced(self) -> tuple[str, ...]:
-        return "learning_rate", "weight_decay"
+        return not self.shared or self.steps * self.anchors > _MANY_ANCHORS
 
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
         usable = sum(rows for rows in run_lengths if rows >= self.span)

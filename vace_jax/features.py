@@ -6,41 +6,44 @@ from jax import Array
 
 from tsad_common.backend import sized
 from tsad_common.chunks import map_rows
-from tsad_common.contract import State
 from tsad_common.scaling import Scaling, normalise_locally, standardise
 from tsad_common.windows import Runs, gather, pad_axis, window_mean
-from vace_jax.blockwise import BLOCK
 from vace_jax.config import Config
+from vace_jax.kernels.batch_sums import BLOCK
 from vace_jax.network import Encoder, depthwise
+from vace_jax.state import Trained
+
+_SDS_TO_A_RANGE = 4
 
 
 def shape_view(series: Array, runs: Runs, scaling: Scaling, config: Config) -> Array:
     """The input of shared convolutions: [T, C] with local level and spread taken out."""
     # Measured in standard deviations, a rare switch would drown every other channel.
-    wide: Scaling = {**scaling, "sd": jnp.maximum(scaling["sd"], scaling["range"] / 4)}
+    wide: Scaling = {
+        **scaling,
+        "sd": jnp.maximum(scaling["sd"], scaling["range"] / _SDS_TO_A_RANGE),
+    }
     return normalise_locally(standardise(series, wide), runs, config.patch, config.epsilon)
 
 
-def embeddings(state: State, series: Array, runs: Runs, config: Config) -> Array:
+def embeddings(trained: Trained, series: Array, runs: Runs, config: Config) -> Array:
     """The embedding of each patch, [T, D]; meaningful where `config.span` rows fit the run."""
-    encoder, rows = Encoder(config), len(series)
 
     def encode(windows: Array) -> Array:
-        return jnp.asarray(encoder.apply(state["network"], windows))
+        return jnp.asarray(Encoder(config).apply(trained["network"], windows))
 
-    if config.shared:
-        z = encode(shape_view(series, runs, state["scaling"], config)[None])[0]
-        return pad_axis(z, 0, rows - len(z))
-    return map_rows(
-        lambda starts: encode(gather(series, starts, config.patch))[:, 0],
-        runs.fits(config.patch),
-        sized(BLOCK),
-    )
+    def of_patches(starts: Array) -> Array:
+        return encode(gather(series, starts, config.patch))[:, 0]
+
+    if not config.shared:
+        return map_rows(of_patches, runs.fits(config.patch), sized(BLOCK))
+    z = encode(shape_view(series, runs, trained["scaling"], config)[None])[0]
+    return pad_axis(z, 0, len(series) - len(z))
 
 
-def channel_features(state: State, series: Array, config: Config) -> Array:
+def channel_features(trained: Trained, series: Array, config: Config) -> Array:
     """The depthwise layer's view of each channel's level, at both patch lengths, [T, 2, C, E]."""
-    kernel = state["network"]["params"]["conv0"]
-    filtered = jax.nn.relu(depthwise(standardise(series, state["scaling"]), kernel))
+    kernel = trained["network"]["params"]["conv0"]
+    filtered = jax.nn.relu(depthwise(standardise(series, trained["scaling"]), kernel))
     means = [window_mean(filtered, patch - len(kernel) + 1) for patch in config.level_patches]
     return jnp.stack([pad_axis(x, 0, len(series) - len(x)) for x in means], axis=1)

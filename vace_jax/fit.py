@@ -1,6 +1,5 @@
 """Training the encoder, then describing normal data in its space."""
 
-import functools
 from typing import Any
 
 import jax
@@ -8,40 +7,41 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from tsad_common import training
+from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.chunks import map_chunks
-from tsad_common.contract import FitInfo, Hyper, State, checked_series, fit_status, resolve_hyper
+from tsad_common.contract import FitInfo, Hyper, checked_series, fit_status, resolve_hyper
 from tsad_common.scaling import fit_scaling, standardise
-from tsad_common.thresholds import default_threshold
-from tsad_common.training import (
-    Progress,
-    TrainState,
-    apply_adamw,
-    cosine_rate,
-    run_steps,
-    start_training,
-)
+from tsad_common.training import Progress, TrainState
 from tsad_common.windows import Runs
 from vace_jax.batches import Batch, batch_source
 from vace_jax.config import Config
 from vace_jax.features import channel_features, embeddings
-from vace_jax.fusion import channel_weights, fuse, outlier_weights, part_statistics, summed_parts
+from vace_jax.fusion import (
+    fit_channel_weights,
+    fit_outlier_weights,
+    fuse,
+    part_statistics,
+    summed_parts,
+)
 from vace_jax.geometry import geometry
 from vace_jax.losses import velocity_loss
-from vace_jax.network import Encoder
+from vace_jax.network import MOMENTUM, Encoder
 from vace_jax.reference import fit_reference
 from vace_jax.scoring import chunk_rows
+from vace_jax.state import State, Trained
 
-_MOMENTUM = 0.1
+_FINAL_RATE = 0.1
 
 
 def init(key: Array, channels: int, config: Config) -> TrainState:
     """An untrained encoder and its optimiser."""
     variables = Encoder(config).init(key, jnp.zeros((1, config.span, channels), jnp.float32))
-    return start_training(variables["params"], variables.get("batch_stats", {}))
+    return training.start_training(variables["params"], variables.get("batch_stats", {}))
 
 
 def batch_loss(
-    params: Any, statistics: Any, batch: Batch, config: Config, momentum: Array | float = _MOMENTUM
+    params: Any, statistics: Any, batch: Batch, config: Config, momentum: Array | float = MOMENTUM
 ) -> tuple[Array, Any]:
     """The mean velocity loss of a batch's complete anchors, and the new running statistics."""
     variables = {"params": params, "batch_stats": statistics}
@@ -64,18 +64,19 @@ def train_step(
     rates = resolve_hyper(config, hyper)
     number, steps = state.step + 1, max(config.steps, 1)
     done = number / steps
-    rate = cosine_rate(rates["learning_rate"], done, 0.1) * (number < steps)
-    momentum = _MOMENTUM if config.running_statistics == "moving" else 1 / number
+    rate = training.cosine_rate(rates["learning_rate"], done, _FINAL_RATE)
+    rate = jnp.where(number < steps, rate, 0)
+    momentum = MOMENTUM if config.running_statistics == "moving" else 1 / number
 
     def weighted(params: Any) -> tuple[Array, Any]:
         loss, statistics = batch_loss(params, state.statistics, batch, config, momentum)
         return (1 - done) * loss, statistics
 
     (loss, statistics), gradients = jax.value_and_grad(weighted, has_aux=True)(state.params)
-    return apply_adamw(state, gradients, statistics, rate, rates["weight_decay"]), loss
+    return training.apply_adamw(state, gradients, statistics, rate, rates["weight_decay"]), loss
 
 
-@functools.partial(jax.jit, static_argnames=("config", "progress"))
+@jax.jit(static_argnames=("config", "progress"))
 def fit(
     key: Array,
     train: ArrayLike,
@@ -106,49 +107,47 @@ def fit(
     scaling = fit_scaling(values, runs.fits(1))
 
     batch_at = batch_source(batch_key, values, runs, scaling, config)
-    trained, losses, diverged_at = run_steps(
+    run, losses, diverged_at = training.run_steps(
         lambda state: train_step(state, batch_at(state.step), config, hyper),
         init(init_key, values.shape[1], config),
         max(config.steps, 1),
         progress=progress,
     )
-    network = {"params": trained.params, "batch_stats": trained.statistics}
-    # The patch length is kept as a shape, because scoring must know it when it is traced.
-    state = {"scaling": scaling, "network": network, "patch_rows": jnp.arange(config.patch)}
-
-    state, held_out, has_score, diagnostics = _describe(bank_key, state, values, runs, config)
-    state["threshold"] = default_threshold(held_out, has_score)
+    network = {"params": run.params, "batch_stats": run.statistics}
+    trained = Trained(scaling=scaling, network=network, patch_rows=jnp.arange(config.patch))
+    state, held_out, has_score, diagnostics = _calibrate(bank_key, trained, values, runs, config)
     status = fit_status(state, values, runs.fits(config.min_train_rows).any(), diverged_at)
     return state, FitInfo(status, diverged_at, losses, held_out, has_score, diagnostics)
 
 
-def _describe(
-    key: Array, state: State, train: Array, runs: Runs, config: Config
+def _calibrate(
+    key: Array, trained: Trained, train: Array, runs: Runs, config: Config
 ) -> tuple[State, Array, Array, dict[str, Array]]:
     """Add the reference and its calibration; also return held-out scores, mask and geometry."""
     stride = config.fit_stride
 
     def encode(chunk: Array, runs: Runs) -> tuple[Array, Array]:
-        return embeddings(state, chunk, runs, config), channel_features(state, chunk, config)
+        return embeddings(trained, chunk, runs, config), channel_features(trained, chunk, config)
 
     z, features = map_chunks(encode, train, runs, config.patch_context, chunk_rows(config), stride)
-    rows = standardise(train, state["scaling"])
+    rows = standardise(train, trained["scaling"])
     reference, parts = fit_reference(key, z, features, rows, runs, config)
-    state = state | {
-        "reference": reference,
-        "channel_weights": channel_weights(parts["channels"], runs, config),
-        "outlier_weights": outlier_weights(parts["outlier"], runs, state["scaling"], config),
-    }
-    parts |= summed_parts(parts, state)
-
-    def spread(x: Array) -> Array:
-        return jnp.repeat(x, stride, axis=0)[: len(train)]
+    channel_weights = fit_channel_weights(parts["channels"], runs, config)
+    outlier_weights = fit_outlier_weights(parts["outlier"], runs, trained["scaling"], config)
+    parts |= summed_parts(parts, channel_weights, outlier_weights)
 
     # Only every `stride`-th patch was kept. It stands for the next ones, if they are in its run.
     known = runs.before >= jnp.arange(len(train)) % stride
-    parts = jax.tree.map(spread, parts)
+    parts = jax.tree.map(lambda x: jnp.repeat(x, stride, axis=0)[: len(train)], parts)
     calibration = part_statistics(parts, runs, known, config)
     held_out = fuse(parts, calibration, runs, config.frozen(), known)
     has_score = runs.before + runs.after + 1 >= config.span
-    state = state | {"calibration": calibration}
+    state: State = {
+        **trained,
+        "reference": reference,
+        "channel_weights": channel_weights,
+        "outlier_weights": outlier_weights,
+        "calibration": calibration,
+        "threshold": default_threshold(held_out, has_score),
+    }
     return state, held_out, has_score, geometry(z, runs.fits(config.span)[::stride])

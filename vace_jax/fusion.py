@@ -3,11 +3,10 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tsad_common.contract import State
+from tsad_common.evidence import Parts
 from tsad_common.scaling import Scaling
 from tsad_common.windows import Runs, rows_from_windows
 from vace_jax.config import Config
-from vace_jax.reference import Parts
 
 # The score is a product, so a part that is exactly zero, as on constant data, would hide the rest.
 _FLOOR = 1.0
@@ -16,8 +15,10 @@ _FLOOR = 1.0
 _OUTLIER_DEVIATIONS = 5.0
 _OUTLIER_MARGIN = 1.25
 
+Statistics = dict[str, Parts]
 
-def channel_weights(held_out: Array, runs: Runs, config: Config) -> Array:
+
+def fit_channel_weights(held_out: Array, runs: Runs, config: Config) -> Array:
     """The weight of each `channels` part, [3, C], from their held-out values [N, 3, C].
 
     A channel that surprised the folds, such as a rare command, is believed less. Adding half of
@@ -31,7 +32,7 @@ def channel_weights(held_out: Array, runs: Runs, config: Config) -> Array:
     return importance / (typical + dimensions / 2)
 
 
-def outlier_weights(held_out: Array, runs: Runs, scaling: Scaling, config: Config) -> Array:
+def fit_outlier_weights(held_out: Array, runs: Runs, scaling: Scaling, config: Config) -> Array:
     """Per channel, [C], the factor that scales an `outlier` part to 1 at the limit."""
     worst = jnp.where(runs.fits(1)[:: config.fit_stride, None], held_out, 0).max(axis=0)
     limit = jnp.maximum(_OUTLIER_MARGIN**2 * worst, _OUTLIER_DEVIATIONS**2)
@@ -39,11 +40,11 @@ def outlier_weights(held_out: Array, runs: Runs, scaling: Scaling, config: Confi
     return (scaling["sd"] > 0) / limit
 
 
-def summed_parts(parts: Parts, state: State) -> Parts:
+def summed_parts(parts: Parts, channel_weights: Array, outlier_weights: Array) -> Parts:
     """`channel_parts` over all channels: `level` evidence [N, 2] and the worst `outlier` [N]."""
     return {
-        "level": channel_evidence(parts["channels"], state["channel_weights"]).sum(axis=2),
-        "outlier": (parts["outlier"] * state["outlier_weights"][None]).max(axis=1),
+        "level": channel_evidence(parts["channels"], channel_weights).sum(axis=2),
+        "outlier": (parts["outlier"] * outlier_weights[None]).max(axis=1),
     }
 
 
@@ -54,7 +55,7 @@ def channel_evidence(parts: Array, weights: Array) -> Array:
 
 
 def fuse(
-    parts: Parts, calibration: State, runs: Runs, config: Config, known: Array | bool = True
+    parts: Parts, calibration: Statistics, runs: Runs, config: Config, known: Array | bool = True
 ) -> Array:
     """Row scores [T] from the `shape_parts` and the `summed_parts` of every patch."""
     published = config != config.frozen()
@@ -86,7 +87,7 @@ def fuse(
     return jnp.where(runs.before + runs.after + 1 >= config.min_rows, score, 0)
 
 
-def part_statistics(parts: Parts, runs: Runs, known: Array | bool, config: Config) -> State:
+def part_statistics(parts: Parts, runs: Runs, known: Array | bool, config: Config) -> Statistics:
     """The mean of the position and the direction, and the origin and unit that normalise each."""
     patches = known & runs.fits(config.span)
     moving = known & runs.fits(config.span + config.direction_offset)
@@ -104,7 +105,7 @@ def part_statistics(parts: Parts, runs: Runs, known: Array | bool, config: Confi
     return statistics
 
 
-def _normalised(values: Array, statistics: State, config: Config) -> Array:
+def _normalised(values: Array, statistics: Parts, config: Config) -> Array:
     scaled = (values - statistics["origin"]) / statistics["unit"]
     # Under frozen statistics a value can fall below the minimum, and must not flip the product.
     return jnp.maximum(scaled, 0) if config.fusion == "minmax" else scaled

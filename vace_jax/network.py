@@ -10,12 +10,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tsad_common.backend import on_cpu
-from tsad_common.weights import Layout, uniform_params
+from tsad_common.nn.weights import ParamSpecs, uniform_params
 from tsad_common.windows import pad_axis, window_mean
-from vace_jax import winograd
-from vace_jax.blockwise import with_sums
 from vace_jax.config import KERNELS, Config
+from vace_jax.kernels import winograd
+from vace_jax.kernels.batch_sums import with_sums
 
+MOMENTUM = 0.1
 _NORM_EPSILON = 1e-5
 
 Affine = tuple[Array, Array]
@@ -36,7 +37,7 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, windows: Array, weights: Array | None = None, momentum: Array | float = 0.1
+        self, windows: Array, weights: Array | None = None, momentum: Array | float = MOMENTUM
     ) -> Array:
         """Giving `weights` [B], how often each window counts in the batch, selects training."""
         config = self.config
@@ -65,10 +66,8 @@ class Encoder(nn.Module):
         shapes = [(KERNELS[0], channels, config.expansion)]
         shapes += [(*size, out) for size, out in zip(inputs, config.widths, strict=True)]
         fan_ins = [KERNELS[0], *(math.prod(size) for size in inputs)]
-        layout: Layout = {
-            f"conv{i}": entry for i, entry in enumerate(zip(shapes, fan_ins, strict=True))
-        }
-        return list(uniform_params(self, layout).values())
+        specs: ParamSpecs = {f"conv{i}": (shape, fan_ins[i]) for i, shape in enumerate(shapes)}
+        return list(uniform_params(self, specs).values())
 
     def _normaliser(
         self, layer: int, width: int, batch: tuple[Array, Array] | None, momentum: Array | float

@@ -8,21 +8,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tsad_common.contract import State
 from tsad_common.evidence import Parts, fit_relation, relation_errors
-from tsad_common.folds import cross_fit
-from tsad_common.gaussian import fit_gaussian, mahalanobis_score
+from tsad_common.folds import Kept, cross_fit
+from tsad_common.gaussian import Gaussian, fit_gaussian, mahalanobis_score
 from tsad_common.kmeans import assign, spherical_kmeans
 from tsad_common.neighbours import cosine_distance, unit
 from tsad_common.windows import Runs, pad_axis, take, window_mean
 from vace_jax.config import Config
+from vace_jax.state import Bank, Reference
 
 _BANK_SHARE = 0.1
 _SMALLEST_CORE_SET = 500
+_BLOCK = 512
+_KMEANS_STEPS, _DRAWS_TO_A_CENTRE = 30, 8
+_SMALLEST_BATCH, _LARGEST_BATCH = 512, 8192
 # In squared standard deviations: no channel is trusted to be steadier than this.
 _LEVEL_RIDGE = 3e-5
-
-Kept = Callable[[int], Array]
 
 
 def direction_score(v: Array, bank: Array, k: int = 3, mask: Array | None = None) -> Array:
@@ -37,26 +38,25 @@ def direction_score(v: Array, bank: Array, k: int = 3, mask: Array | None = None
     return cosine_distance(v, bank, k, mask)
 
 
-def shape_parts(reference: State, z: Array, config: Config, stride: int = 1) -> Parts:
+def shape_parts(reference: Reference, z: Array, config: Config, stride: int = 1) -> Parts:
     """`position` and `direction` of the embeddings `z` [N, D] of every `stride`-th patch, [N]."""
 
-    def from_bank(x: Array, bank: State) -> Array:
-        one = functools.partial(direction_score, k=config.neighbours, mask=bank["mask"])
-        return jax.vmap(one, (0, None))(x, bank["members"])
+    def from_bank(x: Array, bank: Bank) -> Array:
+        return direction_score(x, bank["members"], config.neighbours, bank["mask"])
 
     if config.position == "bank":
-        bank = reference["core_set"]
-        blocks = pad_axis(z, 0, -len(z) % 512).reshape(-1, 512, z.shape[1])
-        position = lax.map(lambda block: from_bank(block, bank), blocks).ravel()[: len(z)]
+        position = lax.map(lambda x: from_bank(x, reference["core_set"]), z, batch_size=_BLOCK)
     else:
         position = _distances(z, reference["embedding"])
         position = jnp.sqrt(position) if config.position == "distance" else position
-    direction = from_bank(_velocities(z, config, stride), reference["velocity"])
+    direction = jax.vmap(from_bank, (0, None))(
+        _velocities(z, config, stride), reference["velocity"]
+    )
     return {"position": position, "direction": direction}
 
 
 def channel_parts(
-    reference: State, features: Array, rows: Array, config: Config, stride: int = 1
+    reference: Reference, features: Array, rows: Array, config: Config, stride: int = 1
 ) -> Parts:
     """Each channel's squared distance from normal, for every `stride`-th patch.
 
@@ -73,7 +73,7 @@ def channel_parts(
 
 def fit_reference(
     key: Array, z: Array, features: Array, rows: Array, runs: Runs, config: Config
-) -> tuple[State, Parts]:
+) -> tuple[Reference, Parts]:
     """The reference of the training patches, and their parts as held-out folds see them.
 
     `z` and `features` are those of every `config.fit_stride`-th patch; `rows` are standardised.
@@ -90,22 +90,24 @@ def fit_reference(
         capacity = max(round(_BANK_SHARE * len(z)), _SMALLEST_CORE_SET)
         core_set = _cluster(jax.random.fold_in(key, 1), unit(z), fits, size, capacity, snap=True)
 
-    def fit(kept: Kept) -> State:
+    def fit(kept: Kept) -> Reference:
         def patches(width: int) -> Array:
             return (kept(width) & runs.fits(width))[::stride]
 
         per_channel = jax.vmap(functools.partial(_gaussian, ridge=_LEVEL_RIDGE), (1, None))
         masks = jnp.stack([patches(patch) for patch in config.level_patches])
-        reference = {"level": jax.vmap(per_channel, (1, 0))(features, masks)}
-        reference["relation"] = fit_relation(rows, kept(config.level_patches[1]))
-        reference["velocity"] = velocity_bank(patches(moving))
+        level = jax.vmap(per_channel, (1, 0))(features, masks)
+        relation = fit_relation(rows, kept(config.level_patches[1]))
+        reference = Reference(
+            velocity=velocity_bank(patches(moving)), level=level, relation=relation
+        )
         if config.position == "bank":
             reference["core_set"] = core_set(patches(config.span))
         else:
             reference["embedding"] = _gaussian(z, patches(config.span), shrinkage=config.shrinkage)
         return reference
 
-    def score(reference: State) -> Parts:
+    def score(reference: Reference) -> Parts:
         shape = shape_parts(reference, z, config, stride)
         return shape | channel_parts(reference, features, rows, config, stride)
 
@@ -114,24 +116,24 @@ def fit_reference(
 
 def _cluster(
     key: Array, x: Array, real: Array, size: Array, capacity: int, snap: bool = False
-) -> Callable[[Array], State]:
+) -> Callable[[Array], Bank]:
     """Cluster the unit vectors `x` once; return a function from a mask to the bank it leaves.
 
     A member is the mean direction of what remains of its cluster or, with `snap`, the remaining
     vector nearest to that mean.
     """
     active = jnp.clip(jnp.minimum(size, real.sum() - 1), 1, capacity)
-    batch = min(max(8 * capacity, 512), 8192)
+    batch = min(max(_DRAWS_TO_A_CENTRE * capacity, _SMALLEST_BATCH), _LARGEST_BATCH)
     centres = spherical_kmeans(
-        key, x, capacity, mask=real, active=active, steps=30, batch_size=batch
+        key, x, capacity, mask=real, active=active, steps=_KMEANS_STEPS, batch_size=batch
     )
     clusters = assign(x, centres, jnp.arange(capacity) < active)
 
-    def bank(kept: Array) -> State:
+    def bank(kept: Array) -> Bank:
         members = unit(jax.ops.segment_sum(jnp.where(kept[:, None], x, 0), clusters, capacity))
         mask = members.any(axis=1)
         if snap:
-            cosines = jnp.where(kept, jnp.sum(x * members[clusters], axis=1), -2)
+            cosines = jnp.where(kept, jnp.sum(x * members[clusters], axis=1), -jnp.inf)
             best = cosines == jax.ops.segment_max(cosines, clusters, capacity)[clusters]
             index = jnp.where(best, jnp.arange(len(x)), -1)
             members = take(x, jax.ops.segment_max(index, clusters, capacity))
@@ -149,10 +151,10 @@ def _velocities(z: Array, config: Config, stride: int) -> Array:
     return pad_axis(z[steps:] - z[:-steps], 0, steps)
 
 
-def _gaussian(x: Array, mask: Array, **regularisers: Any) -> State:
+def _gaussian(x: Array, mask: Array, **regularisers: Any) -> Gaussian:
     mean, chol = fit_gaussian(x, mask, **regularisers)
     return {"mean": mean, "chol": chol}
 
 
-def _distances(x: Array, gaussian: State) -> Array:
+def _distances(x: Array, gaussian: Gaussian) -> Array:
     return jax.vmap(mahalanobis_score, (0, None, None))(x, gaussian["mean"], gaussian["chol"])

@@ -6,23 +6,25 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from tsad_common.backend import sized
-from tsad_common.chunks import Context, map_chunks
-from tsad_common.contract import State, checked_for_scoring
+from tsad_common.chunks import Context, chunk_size, map_chunks
+from tsad_common.contract import checked_for_scoring
 from tsad_common.scaling import standardise
 from tsad_common.windows import Runs, rows_from_windows
 from vace_jax.config import Config
 from vace_jax.features import channel_features, embeddings
 from vace_jax.fusion import channel_evidence, fuse, summed_parts
 from vace_jax.reference import Parts, channel_parts, shape_parts
+from vace_jax.state import State
+
+_CHUNK = 2048
 
 
 def chunk_rows(config: Config) -> int:
-    """Rows to a chunk: few enough to stay in cache, many enough to dwarf the context."""
-    return max(sized(2048), 4 * sum(config.patch_context))
+    """Rows to pass through the encoder together."""
+    return chunk_size(_CHUNK, config.patch_context)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def score(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
@@ -43,14 +45,15 @@ def score(
     def parts(chunk: Array, runs: Runs) -> Parts:
         found = shape_parts(state["reference"], embeddings(state, chunk, runs, config), config)
         if config.level_weight:
-            found |= summed_parts(_channel_parts(state, chunk, config), state)
+            channels = _channel_parts(state, chunk, config)
+            found |= summed_parts(channels, state["channel_weights"], state["outlier_weights"])
         return found
 
     found = map_chunks(parts, values, runs, config.patch_context, chunk_rows(config))
     return fuse(found, state["calibration"], runs, config)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def explain(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
@@ -71,7 +74,7 @@ def explain(
     return map_chunks(blame, values, runs, Context(patch - 1, patch - 1), chunk_rows(config))
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def embed(state: State, series: ArrayLike, config: Config) -> Array:
     """The embedding of every patch of `series` [T, C], in order: [T - span + 1, D]."""
     values, runs, config = _checked(state, series, None, config)

@@ -1,30 +1,48 @@
-"""Calibration and scoring for the methods that judge each row by the window that ends at it."""
+"""Calibration and scoring for the methods that judge each row by the window that ends at it.
+
+Such a method supplies a *judge*: a function of its state, of standardised windows [B, W, C] and of
+its config, which gives one result per window. This module does the rest.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Any, TypedDict
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
+from tsad_common.alarms.stuck import STUCK_ROWS, raised_blame, raised_scores, stuck_channels
 from tsad_common.chunks import Context, map_rows
 from tsad_common.config import MethodConfig
-from tsad_common.contract import State
-from tsad_common.evidence import Parts, fit_weights
-from tsad_common.stuck import STUCK_ROWS, raised_blame, raised_scores
-from tsad_common.thresholds import default_threshold
-from tsad_common.windows import Runs, any_ahead, pad_axis, trailing_mean, warm_up
+from tsad_common.contract import checked_for_scoring
+from tsad_common.evidence import Relation
+from tsad_common.nn.weights import Params
+from tsad_common.scaling import Scaling, standardise
+from tsad_common.windows import Runs, any_ahead, pad_axis, past_windows, trailing_mean, warm_up
+
+Judge = Callable[[Any, Array, Any], Any]
 
 
 class CausalConfig(MethodConfig):
-    """A subclass declares these three among its own settings."""
+    """The settings of such a method. Its windows have `min_rows` rows.
+
+    Attributes:
+        window: The method's own window length, which a subclass declares as a setting.
+        smoothing: A score is the mean over this many rows.
+        stuck_guard: Whether a stuck channel raises an alarm. The state must then hold `live`.
+    """
 
     window: int
-    smoothing: int
-    stuck_guard: bool
+    smoothing: int = 1
+    stuck_guard: bool = False
+    takes_skip = True
 
     @property
     def context(self) -> Context:
-        return Context(max(self.window + self.smoothing - 2, self.stuck_guard * STUCK_ROWS - 1), 0)
+        guarded = STUCK_ROWS - 1 if self.stuck_guard else 0
+        return Context(max(self.min_rows + self.smoothing - 2, guarded), 0)
 
     @property
     def min_rows(self) -> int:
@@ -32,56 +50,88 @@ class CausalConfig(MethodConfig):
 
     @abstractmethod
     def block(self, channels: int) -> int:
-        """Windows to pass through the network together."""
+        """Windows to judge together."""
 
 
-def held_out_parts(
-    block: Callable[[Array], Parts], has_score: Array, channels: int, config: CausalConfig
-) -> Parts:
-    """`block(rows)` for the rows that `has_score`, and those that their smoothing reaches."""
-    return map_rows(block, any_ahead(has_score, config.smoothing), config.block(channels))
+class Autoencoder(TypedDict):
+    """What CyFA and OracleAD know once they are trained, before they are calibrated.
+
+    Attributes:
+        scaling: The statistics of each channel in training.
+        params: The parameters of the `encoder` and of the `decoder`.
+        relation: How the channels move together.
+        live: Which channels never stood still in training, and so can be found stuck, [C].
+    """
+
+    scaling: Scaling
+    params: dict[str, Params]
+    relation: Relation
+    live: Array
 
 
-def calibrate(
-    fuse: Callable[..., Array],
-    state: State,
-    parts: Parts,
-    runs: Runs,
-    has_score: Array,
-    config: CausalConfig,
-) -> tuple[State, Array]:
-    """Add channel weights and a threshold from `held_out_parts`; also return those rows' scores."""
-    state = state | {"channel_weights": fit_weights(parts, has_score)}
-    held_out = trailing_mean(fuse(state, parts, config), runs, config.smoothing) * has_score
-    return state | {"threshold": default_threshold(held_out, has_score)}, held_out
+def windows_at(rows: Array, scaling: Scaling, values: Array, runs: Runs, width: int) -> Array:
+    """The windows of `values` [T, C] that end at `rows` [B], standardised, [B, width, C]."""
+    return jax.vmap(standardise, (0, None))(past_windows(values, runs, rows, width), scaling)
+
+
+def judge_rows(
+    judge: Judge, state: Any, values: Array, runs: Runs, config: CausalConfig, wanted: Array
+) -> Any:
+    """The judge's result for the last N rows of `values`; zero where not `wanted` [N]."""
+
+    def block(rows: Array) -> Any:
+        rows += len(values) - len(wanted)
+        return judge(
+            state, windows_at(rows, state["scaling"], values, runs, config.min_rows), config
+        )
+
+    return map_rows(block, wanted, config.block(values.shape[1]))
+
+
+def judge_held_out(
+    judge: Judge, state: Any, train: Array, runs: Runs, config: CausalConfig, has_score: Array
+) -> Any:
+    """`judge_rows` for the rows that `has_score` [T], and those that their smoothing reaches."""
+    return judge_rows(judge, state, train, runs, config, any_ahead(has_score, config.smoothing))
+
+
+def smoothed(scores: Array, runs: Runs, config: CausalConfig) -> Array:
+    """`scores` [T] or [T, C], with a run's first rows damped, as a trailing mean [T, 1 or C]."""
+
+    def one(column: Array) -> Array:
+        return trailing_mean(column * warm_up(runs, config.min_rows), runs, config.smoothing)
+
+    return jax.vmap(one, 1, 1)(scores.reshape(len(scores), -1)).clip(0)
 
 
 def causal_scores(
-    block: Callable[[Array], Array],
-    state: State,
-    values: Array,
-    runs: Runs,
+    judge: Judge,
+    state: Any,
+    series: ArrayLike,
+    segments: ArrayLike | None,
     config: CausalConfig,
-    skip: int = 0,
+    skip: int,
 ) -> Array:
-    """`block(rows)` for `config.block` rows at a time, smoothed, [T]. The first `skip` score 0."""
-    size = config.block(values.shape[1])
+    """A method's `score`, [T]. A judge that scores each channel counts by its worst one."""
+    values, runs = checked_for_scoring(state, series, segments, config)
     first = max(skip - config.smoothing + 1, 0)
-    scores = map_rows(lambda rows: block(first + rows), runs.fits(1)[first:], size)
-    scores = pad_axis(scores, first, 0) * warm_up(runs, config.window)
-    scores = trailing_mean(scores, runs, config.smoothing)
+    found = judge_rows(judge, state, values, runs, config, runs.fits(1)[first:])
+    scores = smoothed(pad_axis(found, first, 0), runs, config).max(axis=1)
     if config.stuck_guard:
-        scores = raised_scores(scores, state, values, runs)
+        scores = raised_scores(
+            scores, stuck_channels(state["live"], values, runs), state["threshold"]
+        )
     return jnp.where(jnp.arange(len(scores)) >= skip, scores, 0)
 
 
 def causal_blame(
-    block: Callable[[Array], Array],
-    state: State,
-    values: Array,
-    runs: Runs,
-    config: CausalConfig,
+    judge: Judge, state: Any, series: ArrayLike, segments: ArrayLike | None, config: CausalConfig
 ) -> Array:
-    """`block(rows)` for `config.block` rows at a time, [T, C]."""
-    blame = map_rows(block, runs.fits(1), config.block(values.shape[1]))
-    return raised_blame(blame, state, values, runs) if config.stuck_guard else blame
+    """A method's `explain`, [T, C], from a judge that gives the evidence against each channel."""
+    values, runs = checked_for_scoring(state, series, segments, config)
+    blame = judge_rows(judge, state, values, runs, config, runs.fits(1))
+    return (
+        raised_blame(blame, stuck_channels(state["live"], values, runs))
+        if config.stuck_guard
+        else blame
+    )

@@ -7,7 +7,6 @@ stops, the model on disk is therefore the whole old one or the whole new one.
 import contextlib
 import hashlib
 import json
-import os
 import re
 import shutil
 import time
@@ -20,7 +19,7 @@ import jax
 import numpy as np
 
 from tsad_common.errors import InputError
-from tsad_common.files import replacing
+from tsad_common.files import PathLike, replacing
 
 FORMAT_VERSION = 1
 MANIFEST = "tsad-model.json"
@@ -28,9 +27,7 @@ _ARRAYS = re.compile(r"arrays-[0-9a-f]{32}")
 
 
 def save(
-    path: str | os.PathLike[str],
-    state: Mapping[str, Any],
-    metadata: Mapping[str, Any] | None = None,
+    path: PathLike, state: Mapping[str, Any], metadata: Mapping[str, Any] | None = None
 ) -> None:
     """Write `state`, nested dictionaries of arrays, and JSON `metadata` to the folder `path`."""
     folder = Path(path).resolve()
@@ -54,12 +51,12 @@ def save(
             shutil.rmtree(old, ignore_errors=True)
 
 
-def load(path: str | os.PathLike[str]) -> dict[str, Any]:
+def load(path: PathLike) -> Any:
     """The state that `save` wrote, as NumPy arrays, whatever devices it was saved from."""
     return load_with_metadata(path)[0]
 
 
-def load_with_metadata(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+def load_with_metadata(path: PathLike) -> tuple[Any, dict[str, Any]]:
     """The state and the metadata that `save` wrote."""
     folder = Path(path).resolve()
     if not (folder / MANIFEST).is_file():
@@ -95,9 +92,7 @@ class Checkpoints:
     the data and the settings: a checkpoint of another identity or key is ignored. Not for `vmap`.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], key: Any, identity: str = "", seconds: float = 60.0
-    ) -> None:
+    def __init__(self, path: PathLike, key: Any, identity: str = "", seconds: float = 60.0) -> None:
         self.path, self.identity, self.seconds = Path(path), identity, seconds
         self.key, self._last = np.asarray(jax.random.key_data(key)), time.monotonic()
 

@@ -2,6 +2,7 @@
 
 Every method states how many rows before and after a row its score depends on. Giving each chunk
 that much context makes the chunked result equal to the whole one, whatever the chunk size.
+`scan_blocks` is the one loop that all traced work in blocks goes through.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,9 @@ from jax import Array, lax
 from tsad_common.backend import sized
 from tsad_common.windows import Runs, take
 
+CONTEXTS_TO_A_CHUNK = 4
+_FEWEST_ROWS, _MOST_ROWS = 4, 1024
+
 
 class Context(NamedTuple):
     """The rows before and after a row that its result may depend on."""
@@ -22,39 +26,53 @@ class Context(NamedTuple):
     after: int
 
 
-def map_blocks(function: Callable[[Any], Any], blocks: Any, live: Array) -> Any:
-    """Apply `function` to each entry of `blocks` in turn; those not `live` give zeros for free."""
-    # Traced once, however often it is mentioned below.
-    function = jax.jit(function)
-    shapes = jax.eval_shape(function, jax.tree.map(lambda x: x[0], blocks))
+def scan_blocks(function: Callable[[Any], Any], blocks: Any, live: Array) -> tuple[Any, Any]:
+    """Call `function` on each entry of `blocks` in turn. Those not `live` give zeros for free.
 
-    def skip(_: Any) -> Any:
-        return jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
+    The function returns a pair of pytrees. The first ones are stacked, and the second summed.
+    """
+    function = jax.jit(function)  # traced once, for its shapes and for the loop
+    nothing, zero = zeros_like_result(function, jax.tree.map(lambda x: x[0], blocks))
+
+    def add(total: Any, block: Any) -> tuple[Any, Any]:
+        own, share = function(block)
+        return jax.tree.map(jnp.add, total, share), own
 
     # The backward pass recomputes a block while it is in cache instead of storing its insides.
     @jax.checkpoint
-    def one(entry: tuple[Array, Any]) -> Any:
-        return lax.cond(entry[0], function, skip, entry[1])
+    def step(total: Any, entry: tuple[Array, Any]) -> tuple[Any, Any]:
+        return lax.cond(entry[0], add, lambda total, _: (total, nothing), total, entry[1])
 
-    return lax.map(one, (live, blocks))
+    total, stacked = lax.scan(step, zero, (live, blocks))
+    return stacked, total
 
 
 def map_rows(function: Callable[[Array], Any], wanted: Array, size: int) -> Any:
     """`function(rows)` for `size` row numbers at a time, joined; zero where not `wanted` [T]."""
-    count, size = len(wanted), min(size, len(wanted))
-    blocks = jnp.pad(wanted, (0, -count % size)).reshape(-1, size)
-    results = map_blocks(function, jnp.arange(blocks.size).reshape(-1, size), blocks.any(axis=1))
+    rows, flags = _in_blocks(wanted, size)
+    results, _ = scan_blocks(lambda rows: (function(rows), None), rows, flags.any(axis=1))
 
     def join(x: Array) -> Array:
-        x = x.reshape(-1, *x.shape[2:])[:count]
+        x = x.reshape(-1, *x.shape[2:])[: len(wanted)]
         return jnp.where(wanted.reshape(-1, *[1] * (x.ndim - 1)), x, 0)
 
     return jax.tree.map(join, results)
 
 
+def sum_rows(function: Callable[[Array, Array], Any], wanted: Array, size: int) -> Any:
+    """The sum of `function(rows, wanted[rows])` over blocks of `size` rows that have any wanted."""
+    rows, flags = _in_blocks(wanted, size)
+    return scan_blocks(lambda block: (None, function(*block)), (rows, flags), flags.any(axis=1))[1]
+
+
 def block_size(per_row: int, budget: int = 1 << 20) -> int:
     """A power of two of rows, from 4 to 1,024 on a CPU, that need about `budget` values."""
-    return sized(min(1 << (max(budget // per_row, 4).bit_length() - 1), 1024))
+    return sized(min(1 << (max(budget // per_row, _FEWEST_ROWS).bit_length() - 1), _MOST_ROWS))
+
+
+def chunk_size(in_cache: int, context: Context) -> int:
+    """Rows to a chunk: few enough to stay `in_cache`, and many enough to dwarf the `context`."""
+    return max(sized(in_cache), CONTEXTS_TO_A_CHUNK * sum(context))
 
 
 def map_chunks(
@@ -80,7 +98,7 @@ def map_chunks(
     starts = jnp.arange(0, rows, size)
     offsets = jnp.arange(-context.before, size + context.after)
 
-    def one(start: Array) -> Any:
+    def one(start: Array) -> tuple[Any, None]:
         index = start + offsets
         inside = (index >= 0) & (index < rows)
         before, after = (jnp.where(inside, take(count, index), -1) for count in runs)
@@ -88,8 +106,19 @@ def map_chunks(
         after = jnp.minimum(after, offsets[-1] - offsets)
         chunk = jnp.where((after >= 0)[:, None], take(series, index), 0)
         core = slice(context.before, context.before + size, stride)
-        return jax.tree.map(lambda x: x[core], function(chunk, Runs(before, after)))
+        return jax.tree.map(lambda x: x[core], function(chunk, Runs(before, after))), None
 
     real = jnp.pad(runs.after >= 0, (0, -rows % size)).reshape(-1, size)
-    results = map_blocks(one, starts, real.any(axis=1))
+    results, _ = scan_blocks(one, starts, real.any(axis=1))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: -(-rows // stride)], results)
+
+
+def zeros_like_result(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Zeros in the shapes of what `function` would return, without running it."""
+    return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arguments))
+
+
+def _in_blocks(wanted: Array, size: int) -> tuple[Array, Array]:
+    size = min(size, len(wanted))
+    flags = jnp.pad(wanted, (0, -len(wanted) % size)).reshape(-1, size)
+    return jnp.arange(flags.size).reshape(flags.shape), flags

@@ -1,27 +1,38 @@
 """What every method's `Config` offers to the code that runs it."""
 
 import dataclasses
-import difflib
-import math
-import numbers
-import typing
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Self
+
+from msgspec import Meta
 
 from tsad_common.chunks import Context
-from tsad_common.errors import InputError
+from tsad_common.validation import Validated
 
 MAX_WINDOW = 4096
+Length = Annotated[int, Meta(ge=1, le=MAX_WINDOW)]
+Holdout = Annotated[float, Meta(ge=0.05, le=0.5)]
 
 
 @dataclasses.dataclass(frozen=True)
-class MethodConfig(ABC):
-    """Frozen, hashable settings. `Config()` is the tuned default, `Config.paper()` as published."""
+class MethodConfig(Validated, ABC):
+    """Frozen, hashable settings. `Config()` is the tuned default, `Config.paper()` as published.
 
-    def __post_init__(self) -> None:
-        for name, kind in typing.get_type_hints(type(self)).items():
-            object.__setattr__(self, name, _converted(name, getattr(self, name), kind))
+    A subclass is a frozen dataclass. Its fields are the settings, and are checked against their
+    annotations. Its other members tell `Detector` how to run the method.
+
+    Attributes:
+        traced: The settings that `fit` also takes in `hyper`. They do not affect scoring.
+        extras: The functions beyond the contract that `Detector` may call.
+        takes_skip: Whether `score` takes `skip`, a number of first rows that are only context.
+        compile_bound: Whether the method runs no faster for the compiler's costlier optimisations.
+    """
+
+    traced: ClassVar[tuple[str, ...]] = ()
+    extras: ClassVar[tuple[str, ...]] = ()
+    takes_skip: ClassVar[bool] = False
+    compile_bound: ClassVar[bool] = False
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
@@ -44,11 +55,6 @@ class MethodConfig(ABC):
         """Training needs one run at least this long."""
 
     @property
-    def compile_bound(self) -> bool:
-        """Whether the method runs no faster for the compiler's costlier optimisations."""
-        return False
-
-    @property
     def slow_fit(self) -> bool:
         """Whether training takes long enough to be worth showing and checkpointing."""
         return False
@@ -58,16 +64,17 @@ class MethodConfig(ABC):
         """Windows start every this many rows of a run, so a run may be cut only there."""
         return 1
 
-    @property
-    def traced(self) -> tuple[str, ...]:
-        """The settings that `fit` also takes in `hyper`. They do not affect scoring."""
-        return ()
+    def settings(self) -> dict[str, Any]:
+        """The form in which models and jobs store these settings, and which `replace` takes."""
+        return dataclasses.asdict(self)
 
-    def split_traced(self) -> tuple[Self, dict[str, float]]:
-        """A config and a `hyper`, such that changing only `traced` settings compiles nothing."""
-        usual = {field.name: field.default for field in dataclasses.fields(self)}
-        hyper = {name: getattr(self, name) for name in self.traced}
-        return self.replace(**{name: usual[name] for name in hyper}), hyper
+    def hyper(self) -> dict[str, float]:
+        """The values of the `traced` settings."""
+        return {name: getattr(self, name) for name in self.traced}
+
+    def static(self) -> Self:
+        """These settings with the `traced` ones at their defaults, which share one program."""
+        return self.replace(**type(self)().hyper())
 
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
         """These settings, with windows shortened where the training runs call for it."""
@@ -77,67 +84,11 @@ class MethodConfig(ABC):
         """These settings, using no statistics of the scored series."""
         return self
 
-    def replace(self, **settings: Any) -> Self:
-        """A copy with some settings changed. Values may be text, as on a command line."""
-        refuse_unknown("setting", settings, [field.name for field in dataclasses.fields(self)])
-        return dataclasses.replace(self, **settings)
-
-    def require(self, names: str, low: float, high: float = math.inf) -> None:
-        """Refuse values outside `low` to `high` in the settings `names`, separated by spaces."""
-        for name in names.split():
-            value = getattr(self, name)
-            if not all(low <= v <= high for v in (value if isinstance(value, tuple) else [value])):
-                allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-                raise InputError(f"The setting {name} must be {allowed}, not {value}.")
-
 
 @dataclasses.dataclass(frozen=True)
 class RowConfig(MethodConfig):
     """For a method that judges each row by itself."""
 
-    @property
-    def context(self) -> Context:
-        return Context(0, 0)
-
-    @property
-    def min_rows(self) -> int:
-        return 1
-
-    @property
-    def min_train_rows(self) -> int:
-        return 30
-
-
-def refuse_unknown(kind: str, given: Mapping[str, Any] | Sequence[str], known: list[str]) -> None:
-    """Raise an error that offers the `known` names if `given` holds any other."""
-    for name in given:
-        if name not in known:
-            close = difflib.get_close_matches(str(name), known, n=1)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
-            raise InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(known)}.")
-
-
-def _converted(name: str, value: Any, kind: Any) -> Any:
-    """`value` as the declared type, so that equal settings hash alike."""
-    if typing.get_origin(kind) is tuple:
-        parts = value.strip("()[]").split(",") if isinstance(value, str) else value
-        if isinstance(parts, Sequence):
-            return tuple(_converted(name, part, typing.get_args(kind)[0]) for part in parts)
-        wanted = "numbers separated by commas"
-    elif typing.get_origin(kind) is Literal:
-        if value in typing.get_args(kind):
-            return value
-        wanted = "one of " + ", ".join(typing.get_args(kind))
-    elif kind is bool:
-        if (word := str(value).lower()) in ("true", "false", "1", "0"):
-            return word in ("true", "1")
-        wanted = "true or false"
-    else:
-        wanted = "a whole number" if kind is int else "a finite number"
-        try:
-            number = float(value) if isinstance(value, str | numbers.Real) else math.nan
-        except ValueError:
-            number = math.nan
-        if math.isfinite(number) and kind(number) == number:
-            return kind(number)
-    raise InputError(f"The setting {name} must be {wanted}, not {value!r}.")
+    context = Context(0, 0)
+    min_rows = 1
+    min_train_rows = 30

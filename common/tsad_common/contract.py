@@ -2,23 +2,33 @@
 
 import enum
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from tsad_common.config import MethodConfig, refuse_unknown
+from tsad_common.config import MethodConfig
 from tsad_common.errors import FitError, InputError
-from tsad_common.thresholds import default_threshold
+from tsad_common.scaling import Scaling
+from tsad_common.validation import refuse_unknown
 from tsad_common.windows import Runs, find_runs
-
-State = dict[str, Any]
-"""Nested dictionaries of arrays. Every method's state has a `threshold`."""
 
 Hyper = Mapping[str, ArrayLike]
 """Traced values that stand in for the settings of the same names."""
+
+
+class State(TypedDict):
+    """What every method's state holds. Each adds its own fields; all are arrays or dictionaries.
+
+    Attributes:
+        scaling: The statistics of each channel in training.
+        threshold: A row raises an alarm when its score is above this scalar.
+    """
+
+    scaling: Scaling
+    threshold: Array
 
 
 class Status(enum.IntEnum):
@@ -45,13 +55,23 @@ _FAILURES = {
 
 
 class FitInfo(NamedTuple):
-    """What a fit found out, besides the state."""
+    """What a fit found out, besides the state.
 
-    status: Array  # a `Status`
-    diverged_at: Array  # the step, counting from 1, or 0
-    losses: Array  # one per step
-    held_out_scores: Array  # [T], from models that had not seen the row; they set the threshold
-    held_out_mask: Array  # [T], the rows that have such a score
+    Attributes:
+        status: How the fit ended, as a `Status`.
+        diverged_at: The training step that diverged, counting from 1, or 0.
+        losses: The loss of each training step, and 0 for steps that were not taken.
+        held_out_scores: The score of each training row by a model that had not seen it, [T]. These
+            set the threshold.
+        held_out_mask: Which rows have such a score, [T].
+        diagnostics: The method's own scalars, by name.
+    """
+
+    status: Array
+    diverged_at: Array
+    losses: Array
+    held_out_scores: Array
+    held_out_mask: Array
     diagnostics: dict[str, Array]
 
     @property
@@ -78,14 +98,13 @@ def fit_status(
     return jnp.select(faults, [int(status) for status in _FAILURES], int(Status.OK))
 
 
-def untrained_result(
+def untrained_info(
     state: State, train: Array, held_out: Array, has_score: Array, long_enough: Array
-) -> tuple[State, FitInfo]:
-    """What `fit` returns for a method that takes no training steps; it adds the threshold."""
+) -> FitInfo:
+    """The `FitInfo` of a method that takes no training steps."""
     held_out, never = jnp.where(has_score, held_out, 0), jnp.zeros((), jnp.int32)
-    state = state | {"threshold": default_threshold(held_out, has_score)}
     status = fit_status(state, train, long_enough, never)
-    return state, FitInfo(status, never, jnp.zeros(0), held_out, has_score, {})
+    return FitInfo(status, never, jnp.zeros(0), held_out, has_score, {})
 
 
 def require_rows(given: int, needed: int, purpose: str) -> None:
@@ -135,9 +154,7 @@ def checked_for_scoring(
 
 def resolve_hyper(config: MethodConfig, hyper: Hyper | None) -> dict[str, Array]:
     """The values of the `traced` settings, from `hyper` where it has them, else from `config`."""
-    given = hyper or {}
-    refuse_unknown("hyper entry", given, list(config.traced))
+    refuse_unknown("hyper entry", hyper or {}, config.traced)
     return {
-        name: jnp.asarray(given.get(name, getattr(config, name)), jnp.float32)
-        for name in config.traced
+        name: jnp.asarray(x, jnp.float32) for name, x in {**config.hyper(), **(hyper or {})}.items()
     }

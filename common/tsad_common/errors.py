@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class FitError(InputError):
     """Training gave a model that must not be used."""
+
+
+class NotFittedError(InputError, AttributeError):
+    """There is no model yet. It is an `AttributeError` too, so that `hasattr` says no."""

@@ -1,30 +1,46 @@
-"""Evidence against each channel, for the methods that score a row from the rows before it."""
+"""Evidence against each channel: its own errors, and how it parts from the other channels."""
+
+from typing import TypedDict
 
 import jax.numpy as jnp
 from jax import Array
 
-from tsad_common.contract import State
-from tsad_common.gaussian import RELATION_RIDGE, conditional_weights, fit_gaussian
+from tsad_common.gaussian import conditional_weights, fit_gaussian
 
 Parts = dict[str, Array]
+"""The terms of a score by name, each with one entry per row or window."""
 
-# In squared standard deviations: no channel is trusted to be steadier than this.
+# In squared standard deviations: no channel is trusted to follow the others more closely, or to be
+# steadier, than this.
+_RELATION_RIDGE = 0.02
 _FLOORS = {"error": 0.01, "relation": 0.5}
 
 
-def fit_relation(rows: Array, mask: Array) -> State:
-    """How the channels of standardised `rows` [T, C] move together."""
-    mean, chol = fit_gaussian(rows, mask, ridge=RELATION_RIDGE)
-    return {"mean": mean, "given_others": conditional_weights(chol)}
+class Relation(TypedDict):
+    """How the standardised channels move together in training.
+
+    Attributes:
+        mean: Their mean, [C].
+        given_others: Maps a centred row to each channel's z-score given all the others, [C, C].
+    """
+
+    mean: Array
+    given_others: Array
 
 
-def relation_errors(relation: State, rows: Array) -> Array:
+def fit_relation(rows: Array, mask: Array) -> Relation:
+    """The `Relation` of those standardised `rows` [T, C] that `mask` [T] keeps."""
+    mean, chol = fit_gaussian(rows, mask, ridge=_RELATION_RIDGE)
+    return Relation(mean=mean, given_others=conditional_weights(chol))
+
+
+def relation_errors(relation: Relation, rows: Array) -> Array:
     """The squared z-score of each entry of `rows` [B, C], given the rest of its row."""
     centred = rows - relation["mean"][None]
     return jnp.dot(centred, relation["given_others"], precision="highest") ** 2
 
 
-def fit_weights(parts: Parts, held_out: Array) -> State:
+def fit_weights(parts: Parts, held_out: Array) -> Parts:
     """Weights [C] that bring the `error` and `relation` parts [T, C] of held-out rows near 1."""
     return {
         name: 1 / (parts[name].mean(0, where=held_out[:, None]) + floor)
@@ -32,7 +48,6 @@ def fit_weights(parts: Parts, held_out: Array) -> State:
     }
 
 
-def weighted_evidence(weights: State, parts: Parts, relation_weight: float) -> Array:
-    """Each channel's squared errors, in units of its held-out errors, [B, C]."""
-    relation = relation_weight * parts["relation"] * weights["relation"][None]
-    return parts["error"] * weights["error"][None] + relation
+def in_held_out_units(parts: Parts, weights: Parts) -> tuple[Array, Array]:
+    """The `error` and the `relation` part, [B, C], under the weights of `fit_weights`."""
+    return parts["error"] * weights["error"][None], parts["relation"] * weights["relation"][None]

@@ -7,9 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tsad_common.chunks import zeros_like_result
 from tsad_common.windows import Runs, any_ahead
 
 FOLDS = 6
+_GAPS_TO_ALL_ROWS = 5  # on very short data a full gap would leave nothing to fit
+
+Kept = Callable[[int], Array]
 
 
 def held_out_split(runs: Runs, share: float, window: int, shortest: int = 1) -> tuple[Array, Array]:
@@ -28,10 +32,7 @@ def held_out_split(runs: Runs, share: float, window: int, shortest: int = 1) -> 
 
 
 def cross_fit(
-    fit: Callable[[Callable[[int], Array]], Any],
-    score: Callable[[Any], Any],
-    real: Array,
-    stride: int = 1,
+    fit: Callable[[Kept], Any], score: Callable[[Any], Any], real: Array, stride: int = 1
 ) -> tuple[Any, Any]:
     """Fit the cheap part of a model once per fold, and once on everything.
 
@@ -51,8 +52,7 @@ def cross_fit(
     @jax.jit  # traced once, for its shapes and for the loop
     def fit_and_score(fold: Array) -> tuple[Any, Any]:
         def kept(width: int) -> Array:
-            # On very short data a full gap would leave nothing to fit.
-            gap = jnp.minimum(width - 1, total // 5)
+            gap = jnp.minimum(width - 1, total // _GAPS_TO_ALL_ROWS)
             apart = (rank < fold * size - gap) | (rank >= (fold + 1) * size + gap)
             return real & (apart | (fold == FOLDS))
 
@@ -68,7 +68,5 @@ def cross_fit(
         return jax.tree.map(merge, held_out, results), model
 
     folds = jnp.arange(FOLDS + 1)
-    _, shapes = jax.eval_shape(fit_and_score, folds[0])
-    empty = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
-    held_out, models = lax.scan(one, empty, folds)
+    held_out, models = lax.scan(one, zeros_like_result(fit_and_score, folds[0])[1], folds)
     return jax.tree.map(lambda x: x[-1], models), held_out

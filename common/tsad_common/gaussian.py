@@ -1,13 +1,24 @@
 """A Gaussian model of normal embeddings, and the distance from it."""
 
+from typing import TypedDict
+
 import chex
 import jax.numpy as jnp
 from jax import Array
 
 from tsad_common.linalg import gram_factor, whitener
 
-RELATION_RIDGE = 0.02
-"""For standardised rows: no channel is trusted to follow the others more closely than this."""
+
+class Gaussian(TypedDict):
+    """What `fit_gaussian` returns, as part of a state.
+
+    Attributes:
+        mean: The mean, [..., D].
+        chol: The lower Cholesky factor of the covariance, [..., D, D].
+    """
+
+    mean: Array
+    chol: Array
 
 
 def fit_gaussian(

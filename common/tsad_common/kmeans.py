@@ -7,10 +7,12 @@ from jax import Array, lax
 
 from tsad_common.errors import InputError
 from tsad_common.neighbours import unit
-from tsad_common.sampling import pick
-from tsad_common.windows import pad_axis, take
+from tsad_common.sampling import pick, uniform
+from tsad_common.windows import take
 
 _BLOCK = 1024
+_MEMORIES_TO_A_RUN = 9  # a batch is remembered for about a ninth of the steps
+_LARGEST_GAP, _SMALLEST_GAP = 2.0, 1e-9  # of 1 - cosine
 
 
 def spherical_kmeans(
@@ -40,9 +42,9 @@ def spherical_kmeans(
     chex.assert_rank(x, 2)
     if k < 1:
         raise InputError(f"k-means needs at least one centre, not {k}.")
-    x, memory = unit(x), 1 - 9 / max(steps, 9)
+    x, memory = unit(x), 1 - _MEMORIES_TO_A_RUN / max(steps, _MEMORIES_TO_A_RUN)
     used = jnp.arange(k) < (k if active is None else active)
-    draws = jax.random.uniform(key, ((steps + 1) * batch_size + k,), jnp.float32)
+    draws = uniform(key, (steps + 1) * batch_size + k)
     # One draw from each of `batch_size` equal strata: a small set is then seen whole every step.
     strata = (jnp.arange(batch_size)[None] + draws[:-k].reshape(-1, batch_size)) / batch_size
     batches = pick(strata, jnp.ones(len(x), bool) if mask is None else mask)
@@ -62,13 +64,10 @@ def spherical_kmeans(
 def assign(x: Array, centres: Array, used: Array) -> Array:
     """For each of `x` [N, D], the nearest of the unit `centres` [K, D] that are `used`."""
 
-    def nearest(block: Array) -> Array:
-        cosines = jnp.dot(block, centres.T, precision="highest")
-        return jnp.where(used[None], cosines, -jnp.inf).argmax(axis=1)
+    def nearest(vector: Array) -> Array:
+        return jnp.where(used, jnp.dot(vector, centres.T, precision="highest"), -jnp.inf).argmax()
 
-    size = min(_BLOCK, len(x))
-    blocks = pad_axis(x, 0, -len(x) % size).reshape(-1, size, x.shape[1])
-    return lax.map(nearest, blocks).reshape(-1)[: len(x)]
+    return lax.map(nearest, x, batch_size=_BLOCK)
 
 
 def _spread_start(x: Array, draws: Array) -> Array:
@@ -77,8 +76,8 @@ def _spread_start(x: Array, draws: Array) -> Array:
     def choose(gap: Array, draw: Array) -> tuple[Array, Array]:
         total = jnp.cumsum(gap)
         centre = take(x, jnp.sum(total <= draw * total[-1]))
-        distance = jnp.maximum(1 - jnp.dot(x, centre, precision="highest"), 1e-9)
+        distance = jnp.maximum(1 - jnp.dot(x, centre, precision="highest"), _SMALLEST_GAP)
         return jnp.minimum(gap, distance), centre
 
     # A zero vector has no direction to offer.
-    return lax.scan(choose, jnp.where(x.any(axis=1), 2.0, 0).astype(x.dtype), draws)[1]
+    return lax.scan(choose, jnp.where(x.any(axis=1), _LARGEST_GAP, 0).astype(x.dtype), draws)[1]

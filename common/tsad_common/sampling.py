@@ -7,6 +7,11 @@ from jax import Array
 from tsad_common.windows import take
 
 
+def uniform(key: Array, *shape: int) -> Array:
+    """Draws from [0, 1). They are float32 in JAX's 64-bit mode too, so a seed gives one model."""
+    return jax.random.uniform(key, shape, jnp.float32)
+
+
 def pick(fractions: Array, allowed: Array) -> Array:
     """Turn `fractions` in [0, 1), of any shape, into indices spread evenly over `allowed` [T]."""
     counts = jnp.cumsum(allowed)
@@ -28,6 +33,6 @@ def batches_per_epoch(allowed: Array, size: int) -> Array:
 def epoch_batch(key: Array, allowed: Array, step: Array, size: int) -> tuple[Array, Array]:
     """Batch number `step` of reshuffled epochs over `allowed` [T]: indices and a mask, [size]."""
     epoch, batch = jnp.divmod(step, batches_per_epoch(allowed, size))
-    order = jax.random.uniform(jax.random.fold_in(key, epoch), allowed.shape, jnp.float32)
+    order = uniform(jax.random.fold_in(key, epoch), len(allowed))
     slots = batch * size + jnp.arange(size)
-    return take(jnp.argsort(jnp.where(allowed, order, 2)), slots), slots < allowed.sum()
+    return take(jnp.argsort(jnp.where(allowed, order, jnp.inf)), slots), slots < allowed.sum()

@@ -2,19 +2,25 @@
 
 from typing import TypedDict
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tsad_common.windows import Runs, past_windows, take, window_mean
+from tsad_common.windows import Runs, take, window_mean
 
 # Keeps squares and their sums finite in float32, far beyond any threshold.
 _LIMIT = 1e6
 _QUARTILES_IN_SD = 1.349
+_LEAST_MOVE = 2
 
 
 class Scaling(TypedDict):
-    """Per channel, [C]. `sd` is exactly 0 for a channel that is constant in training."""
+    """The statistics of each channel in training, all [C].
+
+    Attributes:
+        mean: The mean; under robust scaling, the median.
+        sd: The standard deviation. It is exactly 0 for a channel that is constant.
+        range: The largest value less the smallest.
+    """
 
     mean: Array
     sd: Array
@@ -53,13 +59,8 @@ def standardise(series: Array, scaling: Scaling) -> Array:
     that it shows in any units, and a larger move counts for more.
     """
     centred, sd = series - scaling["mean"][None], scaling["sd"][None]
-    moved = 2 * (jnp.sign(centred) + centred)
+    moved = _LEAST_MOVE * (jnp.sign(centred) + centred)
     return jnp.where(sd > 0, centred / jnp.where(sd > 0, sd, 1), moved).clip(-_LIMIT, _LIMIT)
-
-
-def scaled_windows(series: Array, runs: Runs, rows: Array, width: int, scaling: Scaling) -> Array:
-    """The `past_windows` that end at `rows` [B], standardised, [B, width, C]."""
-    return jax.vmap(standardise, (0, None))(past_windows(series, runs, rows, width), scaling)
 
 
 def normalise_locally(series: Array, runs: Runs, width: int, epsilon: float) -> Array:

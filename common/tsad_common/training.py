@@ -18,17 +18,24 @@ Progress = Callable[[int, int], Any]
 
 # Normalisation layers can keep a loss finite while the weights explode.
 _MAX_GROWTH = 100.0
-_PIECE = 1 << 13
+_WORDS_TO_A_PIECE = 1 << 13
 _ADAM = optax.scale_by_adam(b1=0.9, b2=0.999, eps=1e-8)
 
 
 class TrainState(NamedTuple):
-    """Everything that a training step changes."""
+    """Everything that a training step changes.
+
+    Attributes:
+        params: The network's parameters.
+        statistics: What is learned without gradients, such as BatchNorm's running statistics.
+        optimiser: Adam's moments, of all parameters as one vector.
+        step: How many steps have been taken.
+    """
 
     params: Any
-    statistics: Any  # learned without gradients, such as BatchNorm's
-    optimiser: Any
-    step: Array  # steps taken so far
+    statistics: Any
+    optimiser: optax.OptState
+    step: Array
 
 
 @runtime_checkable
@@ -93,14 +100,11 @@ def run_steps(
             keep = functools.partial(_hand_over, progress.keep)
             lax.cond(due & sound, keep, lambda _: None, jax.tree.leaves(carry))
         elif progress is not None:
-            jax.debug.callback(show, state.step, total)
+            jax.debug.callback(report, state.step, total)
         return carry
 
-    def report(done: Array, of: Array) -> bool:
+    def report(done: Array, of: Array) -> Any:
         return bool(progress and progress(int(done), int(of)))
-
-    def show(done: Array, of: Array) -> None:
-        report(done, of)
 
     start = (state, jnp.zeros(capacity, jnp.float32), jnp.zeros((), jnp.int32))
     if isinstance(progress, Resumable):
@@ -124,7 +128,7 @@ def _hand_over(keep: Callable[[list[Any]], None], leaves: list[Array]) -> None:
     """
     layout, received = [(leaf.shape, leaf.dtype) for leaf in leaves], {}
     bits = jnp.concatenate([lax.bitcast_convert_type(x, jnp.uint32).ravel() for x in leaves])
-    count = -(-len(bits) // _PIECE)
+    count = -(-len(bits) // _WORDS_TO_A_PIECE)
 
     def receive(number: Array, piece: Array) -> None:
         received[int(number)] = np.array(piece)
@@ -133,7 +137,9 @@ def _hand_over(keep: Callable[[list[Any]], None], leaves: list[Array]) -> None:
             parts = np.split(np.concatenate([received.pop(i) for i in range(count)]), ends)
             keep([x.view(kind).reshape(s) for x, (s, kind) in zip(parts, layout, strict=False)])
 
-    pieces = jnp.pad(bits, (0, count * _PIECE - len(bits))).reshape(count, _PIECE)
+    pieces = jnp.pad(bits, (0, count * _WORDS_TO_A_PIECE - len(bits))).reshape(
+        count, _WORDS_TO_A_PIECE
+    )
     lax.map(lambda entry: io_callback(receive, None, *entry), (jnp.arange(count), pieces))
 
 

@@ -10,6 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+_WARM_UP_POWER = 4
+_MOST_TAPS = 6
+
 
 class Runs(NamedTuple):
     """How many rows of the same run lie before and after each row, [T]; -1 in padding."""
@@ -52,7 +55,7 @@ def past_windows(series: Array, runs: Runs, rows: Array, width: int) -> Array:
 
 def warm_up(runs: Runs, width: int) -> Array:
     """A factor [T] that quiets a run's first rows, whose filled `past_windows` are never normal."""
-    return ((runs.before + 1) / width).clip(0, 1) ** 4
+    return ((runs.before + 1) / width).clip(0, 1) ** _WARM_UP_POWER
 
 
 def pad_axis(x: Array, before: int, after: int, axis: int = 0, value: int = 0) -> Array:
@@ -76,7 +79,7 @@ def window_mean(x: Array, width: int, axis: int = 0) -> Array:
     summed = 1
     while summed < width:
         left = width // summed
-        taps = next((n for n in range(6, 1, -1) if left % n == 0), left)
+        taps = next((n for n in range(_MOST_TAPS, 1, -1) if left % n == 0), left)
         shape, spacing = [1] * x.ndim, [1] * x.ndim
         shape[axis], spacing[axis] = taps, summed
         x = lax.reduce_window(x, 0.0, lax.add, shape, [1] * x.ndim, "VALID", None, spacing)

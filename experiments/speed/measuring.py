@@ -70,7 +70,7 @@ def memory(field: str = "VmHWM", status: str | None = None) -> float:
 def command(*arguments: Any, cache: Path) -> Row:
     """The wall time and peak memory of `tsad`, with compiled code kept in `cache`."""
     report = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
-    code = f"{report}; from tsad_jax.cli import main; main()"
+    code = f"{report}; from tsad_jax.cli.main import main; main()"
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     start = time.perf_counter()
     printed = output([sys.executable, "-c", code, *arguments], environment)

@@ -1,5 +1,6 @@
 """Benchmarks of the methods by themselves. Each function runs in a process of its own."""
 
+import collections
 import contextlib
 import functools
 import statistics
@@ -17,25 +18,20 @@ from measuring import Row, command, compiled, memory, seconds, series
 
 from tsad_common.backend import on_cpu
 from tsad_jax import Detector
-from tsad_jax.datasets import Series
-from tsad_jax.jobs import Job, Variant, run_jobs
+from tsad_jax.benchmark.datasets import Series
+from tsad_jax.benchmark.jobs import Job, Variant, run_jobs
 from tsad_jax.reading import read_table
 from tsad_jax.registry import make_config, method_module
 
 _TRAIN_ROWS = 2000
 # All 20 epochs of this one would take 20 minutes at 500 channels.
-_SHORTENED = {("oraclead", "paper"): {"epochs": 2}}
+_SHORTENED = collections.defaultdict(dict, {("oraclead", "paper"): {"epochs": 2}})
 
 
 def functions(method: str, preset: str, rows: int, channels: int) -> Iterator[Row]:
-    module, config, x = (
-        method_module(method),
-        make_config(method, preset, _SHORTENED.get((method, preset), {})),
-        series(rows, channels),
-    )
-    row, (state, _) = compiled(
-        lambda k, x: module.fit(k, x, config), jax.random.key(0), x[:_TRAIN_ROWS]
-    )
+    module, x = method_module(method), series(rows, channels)
+    config, key = make_config(method, preset, _SHORTENED[method, preset]), jax.random.key(0)
+    row, (state, _) = compiled(lambda k, x: module.fit(k, x, config), key, x[:_TRAIN_ROWS])
     yield row | {"part": "fit"}
     row, scores = compiled(lambda state, x: module.score(state, x, config), state, x)
     if not on_cpu():
@@ -48,9 +44,7 @@ def functions(method: str, preset: str, rows: int, channels: int) -> Iterator[Ro
 
 def detector(method: str, preset: str, rows: int, channels: int) -> Iterator[Row]:
     x = series(rows, channels)
-    fitted = Detector(method, preset, settings=_SHORTENED.get((method, preset))).fit(
-        x[:_TRAIN_ROWS]
-    )
+    fitted = Detector(method, preset, settings=_SHORTENED[method, preset]).fit(x[:_TRAIN_ROWS])
     yield {"part": "fit", "compile": fitted.seconds_.compiling, "run": fitted.seconds_.fitting}
     yield {"part": "score", "run": seconds(lambda: fitted.decision_function(x), 1.0)}
 
@@ -58,7 +52,7 @@ def detector(method: str, preset: str, rows: int, channels: int) -> Iterator[Row
 def command_line(method: str, preset: str, rows: int, channels: int) -> Iterator[Row]:
     with _saved(rows, channels) as path:
         choice = ["--method", method, "--preset", preset, "--train-rows", min(rows, _TRAIN_ROWS)]
-        choice += [f"--set={k}={v}" for k, v in _SHORTENED.get((method, preset), {}).items()]
+        choice += [f"--set={k}={v}" for k, v in _SHORTENED[method, preset].items()]
         run = "detect", path, *choice, "--no-report", "--out", path.parent / "out"
         first, again = (command(*run, cache=path.parent / "cache") for _ in range(2))
     yield again | {"compile": first["run"] - again["run"]}
@@ -84,12 +78,10 @@ def growth(method: str, rows: int, channels: int) -> Iterator[Row]:
 def seeds(method: str) -> Iterator[Row]:
     """Ten seeds through the runner, against ten times one."""
     labelled = Series(series(3000, 19).astype(float), np.arange(3000) // 100 % 9 == 8, _TRAIN_ROWS)
-    jobs = [Job("", None, Variant(method, method), seed, "all-rows") for seed in range(10)]
+    jobs = [Job("", None, Variant(method), seed, "all-rows") for seed in range(10)]
 
     def run(count: int) -> float:
-        return seconds(
-            lambda: [outcome.row["VUS-PR"] for outcome in run_jobs(labelled, jobs[:count])]
-        )
+        return seconds(lambda: [done.row["VUS-PR"] for done in run_jobs(labelled, jobs[:count])])
 
     first = run(10 if not on_cpu() else 1) + run(1)
     one, ten = np.mean([run(1) for _ in range(3)]), run(10)
@@ -118,28 +110,20 @@ def big_file(rows: int, channels: int) -> Iterator[Row]:
         size, out = f"{path.stat().st_size / 1e9:.2f} GB", path.parent / "out"
         ours = min(seconds(lambda: len(read_table(path))) for _ in range(2))
         peer = min(seconds(lambda: len(pyarrow.csv.read_csv(path))) for _ in range(2))
-        yield {
-            "part": "read",
-            "run": ours,
-            "peer": peer,
-            "GB": None,
-            "note": f"pyarrow.csv; {size}",
-        }
+        note = f"pyarrow.csv; {size}"
+        yield {"part": "read", "run": ours, "peer": peer, "GB": None, "note": note}
         run = "detect", path, "--train-rows", 10_000, "--out", out
         row = command(*run, cache=path.parent / "cache")
-        yield row | {
-            "part": "detect",
-            "note": f"report of {(out / 'report.html').stat().st_size / 1e6:.1f} MB",
-        }
+        megabytes = (out / "report.html").stat().st_size / 1e6
+        yield row | {"part": "detect", "note": f"report of {megabytes:.1f} MB"}
 
 
 @contextlib.contextmanager
 def _saved(rows: int, channels: int) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         times = pa.array(pd.date_range("2024-01-01", periods=rows, freq="s", unit="s"))
-        table = pa.table(
-            [times, *series(rows, channels).T], ["time", *map("c{}".format, range(channels))]
-        )
+        names = ["time", *map("c{}".format, range(channels))]
+        table = pa.table([times, *series(rows, channels).T], names)
         pyarrow.csv.write_csv(table, path := Path(folder) / "data.csv")
         del table
         yield path

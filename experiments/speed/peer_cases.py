@@ -1,11 +1,12 @@
 """Benchmarks beside other implementations. Each function runs in a process of its own."""
 
+import functools
 import json
 import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,9 @@ import vace_jax
 from tsad_common import metrics
 from tsad_common.scaling import fit_scaling
 from tsad_jax import Detector
-from tsad_jax.datasets import find_sources
-from tsad_jax.registry import method_module
+from tsad_jax.benchmark.datasets import find_sources
+
+_WINDOWS, _TRAINED = 4096, 2048
 
 
 def vace(path: str, checkout: str, python: str) -> Iterator[Row]:
@@ -38,53 +40,60 @@ def vace(path: str, checkout: str, python: str) -> Iterator[Row]:
             start, first = time.perf_counter(), labelled.train_rows * (preset == "paper")
             fitted = Detector(name, preset).fit(labelled.values[: labelled.train_rows])
             fitted.decision_function(labelled.values[first:], as_published=True)
-            spent = {"compile": (compiling := fitted.seconds_.compiling)}
-            yield (
-                peer
-                | spent
-                | {"part": f"{name} {preset}", "run": time.perf_counter() - start - compiling}
-            )
+            compiling = fitted.seconds_.compiling
+            running = time.perf_counter() - start - compiling
+            yield peer | {"part": f"{name} {preset}", "compile": compiling, "run": running}
         for part in ("first command", "warm command"):
             run = ["detect", path, "--method", "vace", "--no-report", "--out", f"{folder}/out"]
             yield peer | command(*run, cache=Path(folder) / "cache") | {"part": f"vace {part}"}
 
 
-def network(method: str, channels: int, python: str | None) -> Iterator[Row]:
-    """The published network, in seconds per 1,000 windows, against `torch_peers`."""
-    module, script = method_module(method), Path(__file__).with_name("torch_peers.py")
-    peer = {"training": np.nan, "scoring": np.nan}
-    if python:
-        peer = json.loads(output([python, script, method, channels], os.environ | TUNED_ALLOCATOR))
-    config, key, x = module.Config.paper(), jax.random.key(0), series(4096, channels)
+def oraclead(channels: int, python: str | None) -> Iterator[Row]:
+    """The published network, and then `default` against that in PyTorch."""
+    config, peer = oraclead_jax.Config.paper(), _peer_times("oraclead", channels, python)
+    yield from _network(oraclead_jax, series(_WINDOWS, channels), np.False_, peer)
+    fitted = Detector("oraclead").fit(long := series(23_700, channels))
+    run = fitted.seconds_.fitting + seconds(lambda: fitted.decision_function(long))
+    whole = len(long) * (config.epochs * peer["training"] + peer["scoring"])
+    note = "23,700 rows; PyTorch's paper, scaled up"
+    yield {"part": "default, fit and score", "run": run, "peer": whole, "note": note}
+
+
+def cyfa(channels: int, python: str | None) -> Iterator[Row]:
+    """The published network, and then one window by itself."""
+    config, x = cyfa_jax.Config.paper(smoothing=1), series(_WINDOWS, channels)
+    scaling = fit_scaling(jax.device_put(x), jax.numpy.ones(len(x), bool))
+    state = yield from _network(cyfa_jax, x, scaling, _peer_times("cyfa", channels, python))
+    one = functools.partial(cyfa_jax.score, config=config, skip=config.window - 1)
+    yield compiled(one, state, x[: config.window])[0] | {"part": "one window"}
+
+
+def _peer_times(method: str, channels: int, python: str | None) -> Row:
+    run = [python, Path(__file__).with_name("torch_peers.py"), method, channels]
+    unknown = {"training": np.nan, "scoring": np.nan}
+    return json.loads(output(run, os.environ | TUNED_ALLOCATOR)) if python else unknown
+
+
+def _network(module: Any, x: Any, last_field: Any, peer: Row) -> Generator[Row, None, Any]:
+    """Seconds per 1,000 windows, against `torch_peers`. Returns a fitted state."""
+    config, key = module.Config.paper(), jax.random.key(0)
     windows = np.stack([x[i : i + config.window] for i in range(config.batch)]) / 3
-    last = np.False_ if method == "oraclead" else fit_scaling(x, np.ones(len(x), bool))  # type: ignore[arg-type]
-    batch, steps = module.Batch(windows, np.ones(config.batch, bool), last), 2048 // config.batch
+    batch = module.Batch(windows, np.ones(config.batch, bool), last_field)
 
     def train(state: Any, batch: Any) -> Any:
+        steps = _TRAINED // config.batch
         return jax.lax.scan(lambda s, _: module.train_step(s, batch, config), state, length=steps)
 
-    def per_thousand(row: Row, count: int, part: str) -> Row:
-        scaled = {name: row[name] * 1000 / count for name in ("run", "flop")}
-        return row | scaled | {"part": part, "peer": 1000 * peer.get(part, np.nan)}
-
     # Medians of three calls, as the peer's are.
-    training, _ = compiled(train, module.init(key, channels, config), batch, calls=3)
+    training, _ = compiled(train, module.init(key, x.shape[1], config), batch, calls=3)
     state, _ = module.fit(key, x[:400], config.replace(epochs=1))
     scoring, _ = compiled(lambda s, x: module.score(s, x, config), state, x, calls=3)
     # A backward pass needs twice the products of a forward one. Those that we redo do not count.
-    yield per_thousand(training | {"flop": 3 * 2048 * scoring["flop"] / len(x)}, 2048, "training")
-    yield per_thousand(scoring, len(x), "scoring")
-    if method == "cyfa":
-        row, _ = compiled(
-            lambda s, x: module.score(s, x, config.replace(smoothing=1), skip=47), state, x[:48]
-        )
-        yield row | {"part": "one window"}
-    else:
-        fitted = Detector(method).fit(long := series(23_700, channels))
-        run = fitted.seconds_.fitting + seconds(lambda: fitted.decision_function(long))
-        whole = len(long) * (config.epochs * peer["training"] + peer["scoring"])
-        note = "23,700 rows; PyTorch's paper, scaled up"
-        yield {"part": "default, fit and score", "run": run, "peer": whole, "note": note}
+    training["flop"] = 3 * _TRAINED * scoring["flop"] / len(x)
+    for part, row, count in (("training", training, _TRAINED), ("scoring", scoring, len(x))):
+        scaled = {name: row[name] * 1000 / count for name in ("run", "flop")}
+        yield row | scaled | {"part": part, "peer": 1000 * peer[part]}
+    return state
 
 
 def formulas() -> Iterator[Row]:
@@ -102,10 +111,8 @@ def formulas() -> Iterator[Row]:
     theirs = MiniBatchKMeans(500, random_state=0)
     row["peer"] = seconds(lambda: theirs.fit(directions).inertia_, 1.0)
     found = cosine(np.asarray(centres)), cosine(theirs.cluster_centers_)
-    yield row | {
-        "part": "spherical k-means",
-        "note": "cosine {:.4f}; MiniBatchKMeans {:.4f}".format(*found),
-    }
+    note = "cosine {:.4f}; MiniBatchKMeans {:.4f}".format(*found)
+    yield row | {"part": "spherical k-means", "note": note}
 
     mean, chol = map(np.asarray, vace_jax.fit_gaussian(jax.device_put(z)))
     row, _ = compiled(jax.vmap(vace_jax.mahalanobis_score, (0, None, None)), z, mean, chol)
@@ -114,9 +121,8 @@ def formulas() -> Iterator[Row]:
     yield row | {"part": "Mahalanobis", "note": "NumPy's matrix form"}
 
     def sls(c: jax.Array) -> jax.Array:
-        return oraclead_jax.sls_deviation_loss(
-            oraclead_jax.pairwise_distances(c), 1 - jax.numpy.eye(50)
-        )
+        d = oraclead_jax.pairwise_distances(c)
+        return oraclead_jax.sls_deviation_loss(d, 1 - jax.numpy.eye(len(c)))
 
     yield compiled(jax.vmap(vace_jax.velocity_loss), z, z[::-1], -z)[0] | {"part": "velocity loss"}
     yield compiled(jax.vmap(sls), z.reshape(-1, 50, 64))[0] | {"part": "SLS loss"}
@@ -126,16 +132,13 @@ def formulas() -> Iterator[Row]:
 def measures(rows: int, python: str | None) -> Iterator[Row]:
     """All nine measures, against the package TSB-AD if `python` has it."""
     labels = (np.arange(rows) % (rows // 10) < rows // 250)[::-1].astype(int)
-    scores = (
-        np.convolve(np.random.default_rng(0).normal(size=rows), np.ones(50) / 7, "same")
-        + 2 * labels
-    )
+    noise = np.random.default_rng(0).normal(size=rows)
+    scores = np.convolve(noise, np.ones(50) / 7, "same") + 2 * labels
     row = {"run": seconds(lambda: metrics.evaluate(scores, labels, 125), 1.0)}
     if python:
         code = "import sys, time, numpy; from TSB_AD.evaluation.metrics import get_metrics; "
-        code += (
-            "s, y = numpy.load(sys.argv[1]); t = time.time(); get_metrics(s, y.astype(int), 125); "
-        )
+        code += "s, y = numpy.load(sys.argv[1]); t = time.time(); "
+        code += "get_metrics(s, y.astype(int), 125); "
         with tempfile.TemporaryDirectory() as folder:
             np.save(path := f"{folder}/x.npy", [scores, labels])
             run = [python, "-c", code + "print(time.time() - t)", path]

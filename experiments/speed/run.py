@@ -42,9 +42,7 @@ def cases(suite: str, python: str | None, vace: list[str]) -> Iterator[list[Any]
             ["peer_cases.formulas"],
             *(["peer_cases.measures", n, python] for n in (25_000, 230_000)),
         ],
-        "networks": [
-            ["peer_cases.network", *own, python] for own in (("oraclead", 38), ("cyfa", 32))
-        ],
+        "networks": [["peer_cases.oraclead", 38, python], ["peer_cases.cyfa", 32, python]],
         "vace": [["peer_cases.vace", path, vace[0], python] for path in vace[1:]],
         "growth": [["own_cases.growth", method, 100_000, 10] for method in TUNED],
         "seeds": [["own_cases.seeds", method] for method in TUNED],
@@ -98,16 +96,12 @@ def main() -> None:
         parser.error(f"Choose suites from {SUITES}; --vace needs --peer-python.")
     ((peak, device, version),), ratios = run_apart(["peak"]), dict[str, list[float]]()
     print(f"{device}, JAX {version}: matrix products reach {peak / 1e9:.0f} GFLOP/s.\n")
-    print(
-        "| Case | Compile, s | Run, s | Peak GB | Peer, s | Ratio | % of peak | |\n"
-        + "|---" * 8
-        + "|"
-    )
+    print("| Case | Compile, s | Run, s | Peak GB | Peer, s | Ratio | % of peak | |")
+    print("|---" * 8 + "|")
     vace = [str(Path(path).resolve()) for path in given.vace]
     for case in (c for suite in given.suites for c in cases(suite, given.peer_python, vace)):
-        shown = [
-            Path(str(x)).name[:12] for x in case[1:] if x not in (given.peer_python, *vace[:1])
-        ]
+        hidden = given.peer_python, *vace[:1]
+        shown = [Path(str(x)).name[:12] for x in case[1:] if x not in hidden]
         title = " ".join([case[0].split(".")[1], *shown])
         for row in run_apart(case) if fnmatch.fnmatch(title, given.only) else []:
             print(line(title, row, peak), flush=True)

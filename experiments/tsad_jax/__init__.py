@@ -6,10 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tsad_common.errors import FitError, InputError
     from tsad_jax.detector import Detector
-    from tsad_jax.table import Columns
-
-DEFAULT_METHOD = "auto"
-MERGE_GAP = 20
+    from tsad_jax.reading.columns import Columns
 
 __all__ = ["Columns", "Detector", "FitError", "InputError"]
 
@@ -18,5 +15,5 @@ def __getattr__(name: str) -> Any:
     # Importing on first use lets `tsad --help` answer without loading JAX.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    homes = {"Columns": "tsad_jax.table", "Detector": "tsad_jax.detector"}
+    homes = {"Columns": "tsad_jax.reading.columns", "Detector": "tsad_jax.detector"}
     return getattr(importlib.import_module(homes.get(name, "tsad_common.errors")), name)

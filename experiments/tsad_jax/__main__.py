@@ -1,3 +1,3 @@
-from tsad_jax.cli import main
+from tsad_jax.cli.main import main
 
 main()

@@ -1,7 +1,6 @@
 """auto: the product of four kinds of evidence, each calibrated on held-out training rows."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -12,60 +11,90 @@ from jax.typing import ArrayLike
 
 import vace_jax
 from tsad_common import contract
+from tsad_common.alarms.stuck import live_channels, raised_blame, raised_scores, stuck_channels
+from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.chunks import Context, map_chunks
-from tsad_common.contract import FitInfo, Hyper, State
+from tsad_common.config import MethodConfig
+from tsad_common.contract import FitInfo, Hyper
 from tsad_common.sampling import evenly
-from tsad_common.scaling import quartiles, standardise
-from tsad_common.stuck import live_channels, raised_blame, raised_scores
-from tsad_common.thresholds import default_threshold
+from tsad_common.scaling import Scaling, quartiles, standardise
 from tsad_common.training import Progress
+from tsad_common.validation import refuse_unknown
 from tsad_common.windows import Runs, take
 from tsad_jax.baselines import knn
+from tsad_jax.baselines.knn.config import Config as KnnConfig
+from tsad_jax.baselines.knn.config import Exponent
+from tsad_jax.baselines.knn.state import State as KnnState
 
 # A row is a spike beyond this many upper quartiles of its channel's steps. A quartile holds even
 # when the training rows have spikes of their own.
 _SPIKE_STEPS = 8.0
 _SPIKE_CEILING = 10.0
+_STEP_FLOOR, _STEPS_SAMPLED = 0.02, 1024
+_CHUNK = 4096
 _VACE_BLAME = 0.3
 
 
-@dataclasses.dataclass(frozen=True)
-class Config(knn.Config):
-    """The settings of knn, and those of the other members. docs/auto.md explains each."""
+@dataclasses.dataclass(frozen=True, init=False)
+class Config(MethodConfig):
+    """Settings of auto. Those of a member can also be given, and read, by their own names.
 
-    vace_weight: float = 0.35
-    spike_weight: float = 0.45
+    A `patch` that is a half or a quarter of the member's halves its other lengths with it, as short
+    training data does.
+
+    Attributes:
+        vace: The config of the member VACE.
+        knn: The config of the member knn.
+        vace_weight: The exponent of VACE's score in the product.
+        spike_weight: The exponent of the evidence of single spikes.
+        stuck_guard: Whether a live channel that freezes raises an alarm.
+
+    Examples:
+        >>> Config(steps=40) == Config(vace=vace_jax.Config(steps=40))
+        True
+    """
+
+    vace: vace_jax.Config = vace_jax.Config()  # noqa: RUF009 (it is frozen)
+    knn: KnnConfig = KnnConfig()  # noqa: RUF009
+    vace_weight: Exponent = 0.35
+    spike_weight: Exponent = 0.45
     stuck_guard: bool = True
-    patch: int = 96
-    steps: int = 20
-    learning_rate: float = 1e-4
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require("vace_weight spike_weight", 0, 2)
-        self.vace  # noqa: B018 (checks the settings that VACE takes)
+    traced = ("learning_rate",)
+    compile_bound = True
 
-    @classmethod
-    def paper(cls, **settings: Any) -> Self:
-        """There is no published form, so this is the default."""
-        return cls().replace(**settings)
-
-    @functools.cached_property
-    def vace(self) -> vace_jax.Config:
-        config = vace_jax.Config(steps=self.steps, learning_rate=self.learning_rate)
-        return (
-            config.with_patch(self.patch)
-            if self.patch in (24, 48)
-            else config.replace(patch=self.patch)
+    def __init__(self, **settings: Any) -> None:
+        own = [field.name for field in dataclasses.fields(self)]
+        vars(self).update({name: settings.get(name, getattr(self, name)) for name in own})
+        self.__post_init__()
+        refuse_unknown("setting", settings, [*own, *vars(self.vace), *vars(self.knn)])
+        of_vace, of_knn = (
+            {name: value for name, value in settings.items() if name in vars(member)}
+            for member in (self.vace, self.knn)
         )
+        vace, patch = self.vace, self.vace.replace(**of_vace).patch
+        if vace.shorten and vace.patch in (2 * patch, 4 * patch):
+            vace = vace.with_patch(patch)
+        vars(self).update(vace=vace.replace(**of_vace), knn=self.knn.replace(**of_knn))
 
-    @functools.cached_property
-    def near(self) -> knn.Config:
-        return knn.Config(**{f.name: getattr(self, f.name) for f in dataclasses.fields(knn.Config)})
+    def __getattr__(self, name: str) -> Any:
+        if name in (members := vars(self.vace) | vars(self.knn)):
+            return members[name]
+        raise AttributeError(f"auto has no setting {name!r}")
+
+    def replace(self, /, **settings: Any) -> Self:
+        return dataclasses.replace(self, **settings)
+
+    def settings(self) -> dict[str, Any]:
+        own = {name: x for name, x in vars(self).items() if not isinstance(x, MethodConfig)}
+        named = {name: getattr(self.vace, name) for name in ("patch", "steps", "learning_rate")}
+        implied = Config(**named).vace.settings()
+        changed = {name: x for name, x in self.vace.settings().items() if x != implied[name]}
+        return self.knn.settings() | own | named | changed
 
     @property
     def context(self) -> Context:
-        return Context(*map(max, super().context, self.vace.context))
+        return Context(*map(max, self.knn.context, self.vace.context))
 
     @property
     def min_rows(self) -> int:
@@ -73,17 +102,38 @@ class Config(knn.Config):
 
     @property
     def min_train_rows(self) -> int:
-        return max(self.vace.min_train_rows, self.near.min_train_rows)
+        return max(self.vace.min_train_rows, self.knn.min_train_rows)
 
     @property
-    def traced(self) -> tuple[str, ...]:
-        return ("learning_rate",)
+    def phase(self) -> int:
+        return self.knn.phase
 
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
-        return self.replace(patch=self.vace.suited_to(run_lengths).patch)
+        return self.replace(vace=self.vace.suited_to(run_lengths))
+
+    def frozen(self) -> Self:
+        return self.replace(vace=self.vace.frozen())
 
 
-@functools.partial(jax.jit, static_argnames=("config", "progress"))
+class State(contract.State):
+    """A fitted auto, beside its `scaling` and `threshold`.
+
+    Attributes:
+        vace: The state of the member VACE.
+        knn: The state of the member knn.
+        usual_vace: The mean of VACE's held-out scores.
+        spike_weights: Scales each channel's spikes to 1 where they begin to count, [C].
+        live: Which channels never stood still in training, and so can be found stuck, [C].
+    """
+
+    vace: vace_jax.State
+    knn: KnnState
+    usual_vace: Array
+    spike_weights: Array
+    live: Array
+
+
+@jax.jit(static_argnames=("config", "progress"))
 def fit(
     key: Array,
     train: ArrayLike,
@@ -100,67 +150,76 @@ def fit(
     vace, info = vace_jax.fit(
         key, values, config.vace, segments=segments, hyper=rates, progress=progress
     )
-    near, near_info = knn.fit(key, values, config.near, segments=segments)
+    near, near_info = knn.fit(key, values, config.knn, segments=segments)
     has_score = info.held_out_mask & near_info.held_out_mask
 
-    rows, (sample, real) = standardise(values, near["scaling"]), evenly(runs.before > 0, 1024)
+    scaling, (sample, real) = near["scaling"], evenly(runs.before > 0, _STEPS_SAMPLED)
+    rows = standardise(values, scaling)
     step = quartiles(jnp.abs(take(rows, sample) - take(rows, sample - 1)), real)[2]
-    state = {
-        "scaling": near["scaling"],
-        "vace": vace,
-        "knn": near,
-        "usual_vace": info.held_out_scores.mean(where=has_score),
-        "spike_weights": jnp.where(step > 0, 1 / (_SPIKE_STEPS * (step + 0.02)), 0),
-        "live": live_channels(values, runs),
-    }
-    fused = _fused(state, info.held_out_scores, near_info.held_out_scores, values, runs, config)
-    held_out = fused * has_score
-    state["threshold"] = default_threshold(held_out, has_score)
+    spike_weights = jnp.where(step > 0, 1 / (_SPIKE_STEPS * (step + _STEP_FLOOR)), 0)
+    usual = info.held_out_scores.mean(where=has_score)
+    spikes = _spikes(values, runs, scaling, spike_weights)
+    held_out = _product(info.held_out_scores / usual, near_info.held_out_scores, spikes, config)
+    state = State(
+        scaling=scaling,
+        vace=vace,
+        knn=near,
+        usual_vace=usual,
+        spike_weights=spike_weights,
+        live=live_channels(values, runs),
+        threshold=default_threshold(held_out, has_score),
+    )
     status = contract.fit_status(state, values, has_score.any(), info.diverged_at)
     status = jnp.where(info.ok, jnp.where(near_info.ok, status, near_info.status), info.status)
-    return state, FitInfo(status, info.diverged_at, info.losses, held_out, has_score, {})
+    return state, FitInfo(
+        status, info.diverged_at, info.losses, held_out * has_score, has_score, {}
+    )
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def score(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
     """The product of the members, lifted past the threshold where a live channel is stuck, [T]."""
     values, runs = contract.checked_for_scoring(state, series, segments, _fitted(state, config))
     vace = vace_jax.score(state["vace"], values, config.vace, segments=segments)
-    near = knn.score(state["knn"], values, config.near, segments=segments)
-    scores = _fused(state, vace, near, values, runs, config)
-    return raised_scores(scores, state, values, runs) if config.stuck_guard else scores
+    near = knn.score(state["knn"], values, config.knn, segments=segments)
+    spikes = _spikes(values, runs, state["scaling"], state["spike_weights"])
+    scores = _product(vace / state["usual_vace"], near, spikes, config)
+    stuck = stuck_channels(state["live"], values, runs)
+    return raised_scores(scores, stuck, state["threshold"]) if config.stuck_guard else scores
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def explain(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
     """The evidence of knn's shortest windows and of VACE against each channel, [T, C]."""
     values, runs = contract.checked_for_scoring(state, series, segments, _fitted(state, config))
-    blame = knn.explain(state["knn"], values, config.near, segments=segments)
+    blame = knn.explain(state["knn"], values, config.knn, segments=segments)
     blame += _VACE_BLAME * vace_jax.explain(state["vace"], values, config.vace, segments=segments)
-    return raised_blame(blame, state, values, runs) if config.stuck_guard else blame
+    stuck = stuck_channels(state["live"], values, runs)
+    return raised_blame(blame, stuck) if config.stuck_guard else blame
 
 
-def _fused(
-    state: State, vace: Array, near: Array, values: Array, runs: Runs, config: Config
-) -> Array:
-    def spike(chunk: Array, runs: Runs) -> Array:
-        """How far each row lies outside the range of the two beside it."""
-        rows, index = standardise(chunk, state["scaling"]), jnp.arange(len(chunk))
+def _product(vace: Array, near: Array, spikes: Array, config: Config) -> Array:
+    return vace**config.vace_weight * near * spikes**config.spike_weight
+
+
+def _spikes(values: Array, runs: Runs, scaling: Scaling, weights: Array) -> Array:
+    """How far each row lies outside the range of the two beside it, [T]; 1 if it is no spike."""
+
+    def of_chunk(chunk: Array, runs: Runs) -> Array:
+        rows, index = standardise(chunk, scaling), jnp.arange(len(chunk))
         earlier = take(rows, jnp.where(runs.before > 0, index - 1, index + (runs.after > 0)))
         later = take(rows, jnp.where(runs.after > 0, index + 1, index - (runs.before > 0)))
-        outside = jnp.maximum(
-            rows - jnp.maximum(earlier, later), jnp.minimum(earlier, later) - rows
-        )
-        return (outside * state["spike_weights"][None]).max(axis=1).clip(1, _SPIKE_CEILING)
+        low, high = jnp.minimum(earlier, later), jnp.maximum(earlier, later)
+        outside = jnp.maximum(rows - high, low - rows)
+        return (outside * weights[None]).max(axis=1).clip(1, _SPIKE_CEILING)
 
-    spikes = map_chunks(spike, values, runs, Context(1, 1), 4096)
-    return (vace / state["usual_vace"]) ** config.vace_weight * near * spikes**config.spike_weight
+    return map_chunks(of_chunk, values, runs, Context(1, 1), _CHUNK)
 
 
-def _fitted(state: State, config: Config) -> Config:
-    """`config` as `fit` shortened it."""
-    return config.replace(patch=len(state["vace"]["patch_rows"]))
+def _fitted(state: State, config: Config) -> vace_jax.Config:
+    """VACE's config as `fit` shortened it, which decides the shortest series."""
+    return config.vace.with_patch(len(state["vace"]["patch_rows"]))

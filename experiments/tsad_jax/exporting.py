@@ -7,47 +7,51 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, export, lax
 
-from tsad_jax.cleaning import LARGEST
 from tsad_jax.detector import Detector
+from tsad_jax.model import FittedModel
+from tsad_jax.runtime.cleaning import LARGEST
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 # Further than this many ranges from zero, float32 cannot hold a channel's changes to 1e-4.
 _FLOAT32_REACH = 1e3
 
 
-def needs_float64(detector: Detector) -> bool:
+def needs_float64(model: FittedModel) -> bool:
     """Whether some channel varies too little, for its size, to be given as float32."""
-    spread = np.asarray(detector.state_["scaling"]["range"])
-    return bool(np.any((spread > 0) & (np.abs(detector.centre_) > _FLOAT32_REACH * spread)))
+    spread = np.asarray(model.state["scaling"]["range"])
+    return bool(np.any((spread > 0) & (np.abs(model.centre) > _FLOAT32_REACH * spread)))
 
 
 def exported(detector: Detector) -> export.Exported:
-    """A function from raw rows [T, C], for any T, to their `score` and `alarm`, each [T]."""
-    scorer, channels = detector.scorer("score"), len(detector.centre_)
+    """A fitted detector as one function that fills, scales and scores rows, for CPU, CUDA and TPU.
+
+    Args:
+        detector: The fitted detector.
+
+    Returns:
+        A function to `serialize`, or to `call` with one run of raw rows [T, C], for any T from one
+            window up. It returns a dictionary of `score` and `alarm`, each [T].
+    """
+    model = detector.model_
+    scorer, channels = model.scorer("score"), len(model.centre)
     (before, after), phase = scorer.config.context, scorer.config.phase
     lead = -(-before // phase) * phase
     step = (scorer.size - lead - after) // phase * phase
-    state = jax.device_get(detector.state_)
+    state = jax.device_get(model.state)
     # Exported first and apart, so that the method runs in float32 whatever the input's type.
-    block = export.export(
-        jax.jit(lambda x, ids: scorer.function(state, x, scorer.config, segments=ids)),
-        platforms=PLATFORMS,
-    )(
-        jax.ShapeDtypeStruct((scorer.size, channels), np.float32),
-        jax.ShapeDtypeStruct((scorer.size,), np.int32),
-    )
-    kind = np.float64 if needs_float64(detector) else np.float32
-    centre = detector.centre_.astype(kind)
+    score = jax.jit(lambda x, ids: scorer.function(state, x, scorer.config, segments=ids))
+    example = np.zeros((scorer.size, channels), np.float32), np.zeros(scorer.size, np.int32)
+    block = export.export(score, platforms=PLATFORMS)(*example)
+    kind = np.float64 if needs_float64(model) else np.float32
+    centre = model.centre.astype(kind)
 
     def fill(last: Array, row: Array) -> tuple[Array, Array]:
         row = jnp.where(jnp.isfinite(row), row, last)
         return row, (row - centre).clip(-LARGEST, LARGEST).astype(np.float32)
 
     def run(rows: Array) -> dict[str, Array]:
-        count = rows.shape[0]
-        padded = jnp.pad(
-            lax.scan(fill, jnp.asarray(centre), rows)[1], ((lead, scorer.size), (0, 0))
-        )
+        count, (_, clean) = rows.shape[0], lax.scan(fill, jnp.asarray(centre), rows)
+        padded = jnp.pad(clean, ((lead, scorer.size), (0, 0)))
 
         def one(i: Any, scores: Array) -> Array:
             index = i * step - lead + jnp.arange(scorer.size)
@@ -57,9 +61,9 @@ def exported(detector: Detector) -> export.Exported:
 
         blocks = (jnp.asarray(count) + step - 1) // step
         scores = lax.fori_loop(0, blocks, one, jnp.zeros(count + step, np.float32))[:count]
-        return {"score": scores, "alarm": scores > np.float32(detector.threshold_)}
+        return {"score": scores, "alarm": scores > np.float32(model.rules.threshold)}
 
-    rows = f"rows >= {detector.config_.min_rows}"
+    rows = f"rows >= {model.config.min_rows}"
     with jax.enable_x64(kind is np.float64):
         shape = export.symbolic_shape(f"rows, {channels}", constraints=[rows])
         return export.export(jax.jit(run), platforms=PLATFORMS)(jax.ShapeDtypeStruct(shape, kind))

@@ -1,32 +1,59 @@
-"""Everything that a detector found in one series: what results, reports and plots are made of."""
+"""Everything that a model found in one series: what results, reports and plots are made of."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tsad_jax.table import Table
-from tsad_jax.tracking import Event, event_table
-
-if TYPE_CHECKING:
-    from tsad_jax.detector import Detector
+from tsad_common.alarms.tracking import EVENT_COLUMNS, Event, Tracker
+from tsad_common.training import Progress
+from tsad_jax.model import FittedModel
+from tsad_jax.reading.table import Table
 
 
 @dataclasses.dataclass(frozen=True)
 class Findings:
-    """Made by `Detector.examine`. Rows are in order of time."""
+    """The scores and events of one series, as `Detector.examine` returns them.
 
-    detector: "Detector"
+    Attributes:
+        model: The model that found them.
+        table: The series, in order of time.
+        scores: One score per row of the table, [T].
+        events: The events, in order of time.
+    """
+
+    model: FittedModel
     table: Table
     scores: NDArray[np.float32]
     events: list[Event]
 
+    @classmethod
+    def of(cls, model: FittedModel, table: Table, progress: Progress | None = None) -> Self:
+        """Score `table` a block at a time. Only blocks that hold an alarm are explained."""
+        (rows, starts), tracker, events = model.runs(table), Tracker(model.rules), []
+        scores, explainer = np.empty(len(rows), np.float32), model.scorer("explain")
+        for at, part in model.scorer("score").between(rows, starts, 0, len(rows)):
+            scores[at] = part
+            explain = functools.partial(explainer.joined, rows, starts, at.start, at.stop)
+            events += tracker.feed(part, table.index[at], explain)
+            if progress is not None:
+                progress(at.stop, len(rows))
+        return cls(model, table, scores, events + tracker.close())
+
     def event_table(self) -> pd.DataFrame:
         """What `Detector.detect` returns."""
-        return event_table(self.events, self.detector.names)
+        return event_table(self.events, self.model.names)
 
     def worst(self, count: int) -> list[int]:
         """The numbers of the `count` most severe events, the worst first."""
         return sorted(range(len(self.events)), key=lambda i: -self.events[i].severity)[:count]
+
+
+def event_table(events: Iterable[Event], names: list[str]) -> pd.DataFrame:
+    """One row per event: `start`, `end`, `peak`, `severity` and `channels`."""
+    rows = [event.record(names) for event in events]
+    return pd.DataFrame(rows, columns=EVENT_COLUMNS).astype({"severity": float})

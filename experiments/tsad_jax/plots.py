@@ -9,14 +9,16 @@ import plotly.graph_objects as go
 from numpy.typing import ArrayLike, NDArray
 from plotly.subplots import make_subplots
 
-from tsad_jax.cells import looks_like_time
 from tsad_jax.findings import Findings
-from tsad_jax.timeline import as_seconds
+from tsad_jax.reading.cell_values import looks_like_time
+from tsad_jax.reading.times import EARLIEST_EPOCH, as_seconds
 
 _OVERVIEW_BUCKETS, _EVENT_BUCKETS = 20_000, 250
-_EVENTS_SHADED = 300
+_EVENTS_SHADED, _CODES_DRAWN, _CHANNELS_DRAWN, _ROWS_AROUND = 300, 5000, 3, 100
+_LOG_SCALE_FROM = 20  # thresholds; one huge event would flatten all the others
 _CELLS_TO_A_READ = 1 << 22
 _SCORE, _ALARM, _NORMAL = "#1f4e79", "#c0392b", "#2e8b57"
+_ZONE = r"(:\d\d(\.\d+)?) ?(Z|[-+]\d\d:?\d\d)$"
 _STYLE = {"template": "none", "showlegend": False, "margin": {"l": 60, "r": 20, "t": 30, "b": 45}}
 
 
@@ -26,20 +28,26 @@ def score_plot(found: Findings) -> go.Figure:
     rows = _extremes(found.scores, _OVERVIEW_BUCKETS)
     figure.add_trace(_line(_axis(found, rows)[0], found.scores[rows], _SCORE))
     spans = [(found.events[i].first, found.events[i].stop) for i in found.worst(_EVENTS_SHADED)]
-    if found.scores.min() > 0 and found.scores.max() > 20 * found.detector.threshold_:
-        figure.update_yaxes(type="log")  # or one huge event would flatten all the others
+    if (
+        found.scores.min() > 0
+        and found.scores.max() > _LOG_SCALE_FROM * found.model.rules.threshold
+    ):
+        figure.update_yaxes(type="log")
     return _finished(figure, found, spans, 320)
 
 
 def event_plot(found: Findings, number: int) -> go.Figure:
     """Event `number`, from 0: its score, and its top channels against their normal ranges."""
-    event, detector = found.events[number], found.detector
-    margin, channels = max(event.stop - event.first, 100), event.suspects()[:3]
+    event, model = found.events[number], found.model
+    margin, channels = (
+        max(event.stop - event.first, _ROWS_AROUND),
+        event.suspects()[:_CHANNELS_DRAWN],
+    )
     low, high = max(event.first - margin, 0), min(event.stop + margin, len(found.scores))
-    step = max(_CELLS_TO_A_READ // len(detector.names), 1)
+    step = max(_CELLS_TO_A_READ // len(model.names), 1)
     cuts = (slice(start, min(start + step, high)) for start in range(low, high, step))
     values = np.concatenate([found.table.values[cut][:, channels] for cut in cuts], dtype=float)
-    titles = ["Anomaly score", *(as_text(detector.names[i]) for i in channels)]
+    titles = ["Anomaly score", *(as_text(model.names[i]) for i in channels)]
     figure = make_subplots(len(titles), 1, shared_xaxes=True, subplot_titles=titles)
     for row, line in enumerate([found.scores[low:high], *values.T], start=1):
         rows = _extremes(line, _EVENT_BUCKETS)
@@ -49,7 +57,7 @@ def event_plot(found: Findings, number: int) -> go.Figure:
     band |= {"line": {"color": _NORMAL, "width": 1}, "layer": "below"}
     figure.layout.shapes = [
         band | {"xref": "paper", "yref": f"y{row}", "y0": bottom, "y1": top}
-        for row, (bottom, top) in enumerate(detector.normal_range_.T[channels].tolist(), start=2)
+        for row, (bottom, top) in enumerate(model.normal_range.T[channels].tolist(), start=2)
     ]
     return _finished(figure, found, [(event.first, event.stop)], 70 + 130 * len(titles))
 
@@ -74,7 +82,7 @@ def deviation_heatmap(matrix: pd.DataFrame) -> go.Figure:
 def latent_plot(codes: ArrayLike, scores: ArrayLike | None = None) -> go.Figure:
     """Codes [T, D] on their two leading components. Collapsed codes make a single dot."""
     z = np.asarray(codes, np.float64)
-    z, every = z - z.mean(axis=0), -(-len(z) // 5000)
+    z, every = z - z.mean(axis=0), -(-len(z) // _CODES_DRAWN)
     x, y = np.pad(z @ np.linalg.eigh(z.T @ z)[1][:, ::-1], ((0, 0), (0, 1)))[::every, :2].T
     marker: dict[str, Any] = {"size": 4, "color": _SCORE}
     if scores is not None:
@@ -94,7 +102,7 @@ def _finished(
     x, kind = _axis(found, ends)
     band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "opacity": 0.2}
     band |= {"fillcolor": _ALARM, "line": {"color": _ALARM, "width": 1}}
-    level = found.detector.threshold_
+    level = found.model.rules.threshold
     threshold = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": level, "y1": level}
     figure.layout.shapes = [
         *figure.layout.shapes,
@@ -112,13 +120,13 @@ def _axis(found: Findings, rows: NDArray[np.intp]) -> tuple[NDArray[np.float64],
         return rows.astype(np.float64), "linear"
     stamps, seconds = table.index[rows], table.seconds[rows]
     if stamps.dtype.kind in "iuf":
-        return (1000 * seconds, "date") if table.seconds[0] > 3e8 else (seconds, "linear")
+        return (
+            (1000 * seconds, "date") if table.seconds[0] > EARLIEST_EPOCH else (seconds, "linear")
+        )
     if stamps.dtype.kind == "M":
         stamps = stamps.tz_localize(None)
     elif looks_like_time(str(table.index[0]).split(":")[0]):
-        stamps = stamps.astype(str).str.replace(
-            r"(:\d\d(\.\d+)?) ?(Z|[-+]\d\d:?\d\d)$", r"\1", regex=True
-        )
+        stamps = stamps.astype(str).str.replace(_ZONE, r"\1", regex=True)
     else:
         return 1000 * seconds, "date"
     local = as_seconds(stamps, table.columns.dates, "month-first")[0]

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from tsad_common.config import MethodConfig, refuse_unknown
+from tsad_common.config import MethodConfig
+from tsad_common.validation import refuse_unknown
 
 METHODS = {
     "auto": "tsad_jax.auto",

@@ -8,8 +8,8 @@ import jinja2
 import plotly.graph_objects as go
 import plotly.offline
 
-from tsad_jax import plots
 from tsad_jax.findings import Findings
+from tsad_jax.plots import deviation_heatmap, event_plot, score_plot
 
 _EVENTS_LISTED, _EVENTS_DRAWN = 500, 25
 _CHANNELS_IN_A_MATRIX = 40
@@ -17,23 +17,24 @@ _ROWS_IN_A_MATRIX = 500
 
 
 def render(title: str, found: Findings) -> str:
-    """The report, as HTML."""
-    detector, drawn = found.detector, found.worst(_EVENTS_DRAWN)
-    figures = {"score": plots.score_plot(found)}
+    """The report: one page that works offline, with the score, the events and their channels.
+
+    Args:
+        title: The page's heading.
+        found: From `Detector.examine`.
+
+    Returns:
+        The page, as HTML.
+    """
+    model, drawn = found.model, found.worst(_EVENTS_DRAWN)
+    figures = {"score": score_plot(found)}
     for number in drawn:
-        figures[f"channels-{number}"] = plots.event_plot(found, number)
-        if detector.offers("deviation_matrix"):
+        figures[f"channels-{number}"] = event_plot(found, number)
+        if "deviation_matrix" in model.config.extras:
             figures[f"matrix-{number}"] = _matrix(found, number)
-    listed = sorted(found.worst(_EVENTS_LISTED))
+    events = {i: found.events[i].record(model.names) for i in sorted(found.worst(_EVENTS_LISTED))}
     return page(
-        "report.html",
-        figures,
-        title=title,
-        detector=detector,
-        rows=len(found.scores),
-        count=len(found.events),
-        events={i: found.events[i].record(detector.names) for i in listed},
-        drawn=sorted(drawn),
+        "report.html", figures, title=title, found=found, events=events, drawn=sorted(drawn)
     )
 
 
@@ -53,6 +54,6 @@ def _matrix(found: Findings, number: int) -> go.Figure:
     peak = event.first + int(found.scores[event.first : event.stop].argmax())
     start = max(event.first, peak - _ROWS_IN_A_MATRIX // 2)
     stop = min(event.stop, start + _ROWS_IN_A_MATRIX)
-    matrix = found.detector.deviation_matrix(found.table, start, stop)
+    matrix = found.model.deviation_matrix(found.table, start, stop)
     shown = matrix.index.isin(matrix.sum().nlargest(_CHANNELS_IN_A_MATRIX).index)
-    return plots.deviation_heatmap(matrix.loc[shown, shown])
+    return deviation_heatmap(matrix.loc[shown, shown])

@@ -4,34 +4,35 @@ import collections
 import dataclasses
 import hashlib
 import json
-import os
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from tsad_common.alarms.tracking import Event, Tracker
 from tsad_common.contract import require_channels
 from tsad_common.errors import InputError
-from tsad_common.files import replacing
-from tsad_jax.cleaning import centred, filled, warn_of_missing
-from tsad_jax.columns import as_table
-from tsad_jax.table import Table
-from tsad_jax.tracking import Event, Tracker, event_table
-
-if TYPE_CHECKING:
-    from tsad_jax.detector import Detector
+from tsad_common.files import PathLike, replacing
+from tsad_jax.findings import event_table
+from tsad_jax.model import FittedModel
+from tsad_jax.reading.frames import as_table
+from tsad_jax.reading.table import Table
+from tsad_jax.runtime.cleaning import centred, filled, warn_of_missing
 
 FORMAT_VERSION = 1
 _EVENTS_KEPT = 1000
 _FEW_CALLS = 8
+_STEPS_TO_THE_LOOK_AHEAD = 16
 
 
 class Stream:
-    """Made by `Detector.stream`. It holds only the rows that scores still depend on.
+    """Scores rows as they come, with the scores and events that one batch call would give.
+
+    `Detector.stream` makes one. It holds only the rows that scores still depend on.
 
     Attributes:
         delay: A row's score is returned at most this many rows after it; 0 for a causal method.
@@ -42,36 +43,40 @@ class Stream:
         tracker: Its `open` is the event that is still going on, or None.
     """
 
-    def __init__(self, detector: "Detector") -> None:
-        config, self._detector = detector.config_, detector
+    def __init__(self, model: FittedModel) -> None:
+        config, self._model = model.config, model
         self._before, self._after = config.context
         # A method that looks far ahead scores a few rows at a time: it adds little to the delay.
-        self._step = max(self._after // 16, 1)
+        self._step = max(self._after // _STEPS_TO_THE_LOOK_AHEAD, 1)
         self.delay, self.scored = self._after + self._step - 1, 0
         self.stamps: list[Any] = []
         self.notes: dict[str, Any] = {}
         self.ended: list[Event] = []
-        self.tracker = Tracker(detector.threshold_, detector.min_duration, detector.merge_gap)
+        self.tracker = Tracker(model.rules)
         small = max(sum(config.context) + config.phase + self._step - 1, config.min_rows)
-        self._scorers = {
-            name: (detector.scorer(name, small), detector.scorer(name))
-            for name in ("score", "explain")
-        }
-        self._kept, self._max_gap = self._before + config.phase, detector.max_gap
+        self._scorers = {f: (model.scorer(f, small), model.scorer(f)) for f in ("score", "explain")}
+        self._kept, self._max_gap = self._before + config.phase, model.max_gap
         self._events: collections.deque[Event] = collections.deque(maxlen=_EVENTS_KEPT)
-        self._rows = np.zeros((0, len(detector.centre_)), np.float32)
+        self._rows = np.zeros((0, len(model.centre)), np.float32)
         self._waiting: list[Any] = []  # the stamps of the rows that have no score yet
         self._starts = np.zeros(1, np.intp)  # of runs, counting from the first row that is held
-        self._last, self._time = detector.centre_, -np.inf
-        self._warned = np.zeros(len(detector.centre_), bool)
+        self._last, self._time = model.centre, -np.inf
+        self._warned = np.zeros(len(model.centre), bool)
 
     def update(self, rows: Any) -> NDArray[np.float32]:
-        """Take the next rows, [N, C], or one row, [C]; return the scores that are now final."""
-        table, detector = self._table(rows), self._detector
+        """Take the next rows, and score those whose context is now complete.
+
+        Args:
+            rows: The next rows in order of time, [N, C], or one row, [C].
+
+        Returns:
+            The scores that are now final. They follow those of the last call, and may be none.
+        """
+        table, model = self._table(rows), self._model
         if len(table):
             if (whole := filled(table.values, self._last)) is not table.values:
                 missing = np.sum(~np.isfinite(table.values), axis=0) * ~self._warned
-                warn_of_missing(missing, len(table), detector.names)
+                warn_of_missing(missing, len(table), model.names)
                 self._warned |= missing > 0
             if table.seconds is not None and self._max_gap is not None:
                 latest = np.fmax.accumulate(np.r_[self._time, table.seconds])
@@ -81,7 +86,7 @@ class Stream:
             seen = self.scored + len(self._waiting)
             own = isinstance(rows, pd.DataFrame | pd.Series | Table)
             self._waiting += table.index.tolist() if own else range(seen, seen + len(table))
-            self._rows = np.concatenate([self._rows, centred(whole, detector.centre_)])
+            self._rows = np.concatenate([self._rows, centred(whole, model.centre)])
             self._last = np.array(whole[-1], np.float64)
         final = len(self._waiting) - min(self._after, len(self._rows) - self._starts[-1])
         return self._score(final if final >= self._step else 0)
@@ -103,14 +108,14 @@ class Stream:
     @property
     def events(self) -> pd.DataFrame:
         """The last 1,000 events that have ended, as `Detector.detect` gives them."""
-        return event_table(self._events, self._detector.names)
+        return event_table(self._events, self._model.names)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write the state to the file `path`, for `Detector.stream(path)`."""
         events = [*self._events, *filter(None, [self.tracker.open])]
         notes = {
             "format_version": FORMAT_VERSION,
-            "model": self._model(),
+            "model": self._model_hash(),
             "scored": self.scored,
             "waiting": self._waiting,
             "time": self._time,
@@ -123,9 +128,9 @@ class Stream:
             np.savez(file, notes=json.dumps(notes, default=_encoded), **arrays)  # type: ignore[arg-type]
 
     @classmethod
-    def load(cls, detector: "Detector", path: str | os.PathLike[str]) -> Self:
+    def load(cls, model: FittedModel, path: PathLike) -> Self:
         """The stream that `save` wrote."""
-        stream = cls(detector)
+        stream = cls(model)
         try:
             with np.load(path) as file:
                 notes = json.loads(str(file["notes"]), object_hook=_decoded)
@@ -135,7 +140,7 @@ class Stream:
             raise InputError(f"{path} is not a stream's state, or it is damaged.") from error
         if notes["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} was saved by a newer version. Upgrade tsad-jax.")
-        if notes["model"] != stream._model():
+        if notes["model"] != stream._model_hash():
             raise InputError(f"{path} was saved with another model. Start a new stream.")
         events = [Event(**e | {"blame": np.array(e["blame"])}) for e in notes["events"]]
         stream.tracker.open = events.pop() if notes["open"] else None
@@ -151,14 +156,14 @@ class Stream:
             rows = rows.to_frame().T.infer_objects()  # one row of a DataFrame
         elif not isinstance(rows, pd.DataFrame | pd.Series | Table) and np.ndim(rows) < 2:
             rows = np.reshape(rows, (-1, channels if channels == 1 else np.size(rows) or channels))
-        table = as_table(rows, self._detector.columns, self._detector.columns_, sort=False)
+        table = as_table(rows, self._model.given, self._model.columns, sort=False)
         require_channels(table.values.shape[1], channels)
         return table
 
     def _score(self, count: int) -> NDArray[np.float32]:
         """Score the first `count` waiting rows, and drop the rows that nothing needs any more."""
         self.stamps, self.ended = [], []
-        if count <= 0 or self.scored + len(self._waiting) < self._detector.config_.min_rows:
+        if count <= 0 or self.scored + len(self._waiting) < self._model.config.min_rows:
             return np.zeros(0, np.float32)
         first = len(self._rows) - len(self._waiting)
 
@@ -168,7 +173,6 @@ class Stream:
             return scorer.joined(self._rows, self._starts, first, first + count)
 
         scores, self.stamps = run("score"), self._waiting[:count]
-        self.tracker.threshold = self._detector.threshold_
         self.ended = self.tracker.feed(scores, self.stamps, lambda: run("explain"))
         self._events += self.ended
         self._waiting, self.scored = self._waiting[count:], self.scored + count
@@ -177,8 +181,8 @@ class Stream:
         self._starts = starts[starts.searchsorted(0, "right") - 1 :]
         return scores
 
-    def _model(self) -> str:
-        leaves = [self._detector.centre_, *jax.tree.leaves(self._detector.state_)]
+    def _model_hash(self) -> str:
+        leaves = [self._model.centre, *jax.tree.leaves(self._model.state)]
         return hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in leaves)).hexdigest()
 
 

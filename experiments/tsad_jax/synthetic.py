@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tsad_common.config import refuse_unknown
 from tsad_common.errors import InputError
 from tsad_common.files import replacing
-from tsad_common.root_causes import Cause
-from tsad_jax.datasets import SMD_FOLDERS, Series
+from tsad_common.metrics.root_causes import Cause
+from tsad_common.validation import refuse_unknown
+from tsad_jax.benchmark.datasets import SMD_FOLDERS, Series
 
 Floats = NDArray[np.float64]
 
@@ -36,7 +36,12 @@ SCENARIOS = {
 }
 """Channels, regimes and kinds of fault, shaped like the three data sets of CyFA's write-up."""
 
-_ROWS_TO_A_FAULT = 360
+_ROWS_TO_A_FAULT, _FAULT_DELAYS = 360, (40, 100)
+_PERIODS, _STAYS, _ROWS_TO_SWITCH = (20, 90), (300, 700), 10
+_WANDER_SPAN, _WANDER_WARM_UP = 40, 200
+_GAINS, _NOISE, _OVERTONE, _OVERTONE_PITCH = (0.7, 1.3), 0.12, 0.4, 0.38
+_FAULT_SIZES, _DRIFT_SHAPE, _FAULT_SPEED = (1, 2.5), (0.2, 1.5), 2.5
+_TRAIN_PERCENT, _QUIET_PERCENT = 60, 64
 
 
 class Fault(NamedTuple):
@@ -65,33 +70,38 @@ class Plant:
         """`rows` rows, [T, C], that differ from the run without faults only inside the `faults`."""
         design, rng = np.random.default_rng(self.seed), np.random.default_rng([self.seed, run, 1])
         groups = max(self.channels // 3, 1)
-        periods = design.uniform(20, 90, groups)
-        gains = design.uniform(0.7, 1.3, self.channels) * design.choice([-1, 1], self.channels)
+        periods = design.uniform(*_PERIODS, groups)
+        gains = design.uniform(*_GAINS, self.channels) * design.choice([-1, 1], self.channels)
         levels = design.normal(0, 1, (self.regimes, self.channels))
 
         def sources(speed: float = 1.0) -> Floats:
             turns = np.arange(rows)[:, None] * speed / periods + rng.uniform(0, 100, groups)
-            waves = np.sin(2 * np.pi * turns) + 0.4 * np.sin(2 * np.pi * turns * 0.38)
-            wander = pd.DataFrame(rng.normal(size=(rows + 200, groups))).ewm(span=40).mean()
-            return (waves + 2 * wander.to_numpy()[200:])[:, np.arange(self.channels) % groups]
+            waves = np.sin(2 * np.pi * turns) + _OVERTONE * np.sin(
+                2 * np.pi * turns * _OVERTONE_PITCH
+            )
+            steps = pd.DataFrame(rng.normal(size=(rows + _WANDER_WARM_UP, groups)))
+            wander = steps.ewm(span=_WANDER_SPAN).mean().to_numpy()[_WANDER_WARM_UP:]
+            return (waves + 2 * wander)[:, np.arange(self.channels) % groups]
 
-        stays = rng.integers(300, 700, rows // 300 + 1)
+        stays = rng.integers(*_STAYS, rows // _STAYS[0] + 1)
         level = levels[np.repeat(np.arange(len(stays)) % self.regimes, stays)[:rows]]
-        base = pd.DataFrame(level).rolling(10, min_periods=1).mean().to_numpy()
-        base = base + rng.normal(0, 0.12, base.shape)
+        base = pd.DataFrame(level).rolling(_ROWS_TO_SWITCH, min_periods=1).mean().to_numpy()
+        base = base + rng.normal(0, _NOISE, base.shape)
         values = base + gains * sources()
-        others = {"correlation": base + gains * sources(), "frequency": base + gains * sources(2.5)}
+        others = {"correlation": sources(), "frequency": sources(_FAULT_SPEED)}
         for kind, start, stop, channels, size in faults:
             refuse_unknown("fault", [kind], list(KINDS))
             if not (0 <= start < stop <= rows and set(channels) <= set(range(self.channels))):
                 raise InputError(f"The {kind} of rows {start} to {stop} lies outside the data.")
             cells = slice(start, stop), list(channels)
             if kind in others:
-                values[cells] = others[kind][cells]
+                values[cells] = (base + gains * others[kind])[cells]
             elif kind == "stuck":
                 values[cells] = values[start, cells[1]]
             else:
-                shape = np.linspace(0.2, 1.5, stop - start)[:, None] if kind == "drift" else 1.0
+                shape = (
+                    np.linspace(*_DRIFT_SHAPE, stop - start)[:, None] if kind == "drift" else 1.0
+                )
                 values[cells] += size * shape * (2 if kind in ("spike", "outlier") else 1)
         return values
 
@@ -102,13 +112,12 @@ class Plant:
         refuse_unknown("fault", kinds, list(KINDS))
         rng, faults = np.random.default_rng([self.seed, run, 2]), []
         for i, slot in enumerate(range(first, rows - _ROWS_TO_A_FAULT + 1, _ROWS_TO_A_FAULT)):
-            kind, start = kinds[i % len(kinds)], slot + int(rng.integers(40, 100))
+            kind, start = kinds[i % len(kinds)], slot + int(rng.integers(*_FAULT_DELAYS))
             count = 1 if kind == "correlation" else int(rng.integers(1, min(self.channels, 3) + 1))
             channels = tuple(sorted(rng.choice(self.channels, count, replace=False).tolist()))
-            size = float(rng.uniform(1, 2.5) * rng.choice([-1, 1]))
-            faults.append(
-                Fault(kind, start, start + int(rng.integers(*KINDS[kind])), channels, size)
-            )
+            size = float(rng.uniform(*_FAULT_SIZES) * rng.choice([-1, 1]))
+            stop = start + int(rng.integers(*KINDS[kind]))
+            faults.append(Fault(kind, start, stop, channels, size))
         return faults
 
 
@@ -116,8 +125,8 @@ def scenario(name: str, seed: int = 0, rows: int = 10_000) -> Series:
     """One of the `SCENARIOS`: the first 60% is for training, and faults begin at 64%."""
     refuse_unknown("scenario", [name], list(SCENARIOS))
     channels, regimes, kinds = SCENARIOS[name]
-    plant, train_rows = Plant(channels, regimes, seed), rows * 6 // 10
-    faults = plant.draw_faults(rows * 64 // 100, rows, kinds)
+    plant, train_rows = Plant(channels, regimes, seed), rows * _TRAIN_PERCENT // 100
+    faults = plant.draw_faults(rows * _QUIET_PERCENT // 100, rows, kinds)
     causes = (Cause(f.start - train_rows, f.stop - train_rows, f.channels) for f in faults)
     return Series(plant.record(rows, faults), _labels(rows, faults), train_rows, False, (*causes,))
 

@@ -1,59 +1,64 @@
 """KDA, kernel density attention: how rare a window is among the training windows."""
 
 import dataclasses
-import functools
-from typing import Literal
+from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+from msgspec import Meta
 
 from tsad_common import contract
-from tsad_common.chunks import Context, block_size, map_rows
-from tsad_common.config import MAX_WINDOW, MethodConfig
-from tsad_common.contract import FitInfo, Hyper, State
-from tsad_common.folds import FOLDS
+from tsad_common.alarms.thresholds import default_threshold
+from tsad_common.causal import CausalConfig, causal_blame, causal_scores, windows_at
+from tsad_common.chunks import block_size, map_rows
+from tsad_common.config import Length
+from tsad_common.contract import FitInfo, Hyper
 from tsad_common.sampling import evenly
-from tsad_common.scaling import fit_scaling, scaled_windows
+from tsad_common.scaling import fit_scaling
 from tsad_common.training import Progress
-from tsad_common.windows import Runs, take, warm_up
+
+_WINDOWS_TO_TRAIN = 4
+_GAPS_TO_ALL_ROWS = 24
+_NO_VARIANCE = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(MethodConfig):
+class Config(CausalConfig):
     """Settings of KDA. Beyond `max_windows`, training windows are taken evenly."""
 
-    window: int = 48
-    stride: int = 8
-    max_windows: int = 1024
+    window: Length = 48
+    stride: Length = 8
+    max_windows: Annotated[int, Meta(ge=8, le=8192)] = 1024
     bandwidth: Literal["median", "scott"] = "median"
-    bandwidth_factor: float = 1.0
+    bandwidth_factor: Annotated[float, Meta(ge=1e-3)] = 1.0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require("window stride", 1, MAX_WINDOW)
-        self.require("max_windows", 8, 8192)
-        self.require("bandwidth_factor", 1e-3)
-
-    @property
-    def context(self) -> Context:
-        return Context(self.window - 1, 0)
-
-    @property
-    def min_rows(self) -> int:
-        return self.window
+    traced = ("bandwidth_factor",)
 
     @property
     def min_train_rows(self) -> int:
-        return 4 * (self.window + self.stride)
+        return _WINDOWS_TO_TRAIN * (self.window + self.stride)
 
-    @property
-    def traced(self) -> tuple[str, ...]:
-        return ("bandwidth_factor",)
+    def block(self, channels: int) -> int:
+        return block_size(self.max_windows + self.window * channels)
 
 
-@functools.partial(jax.jit, static_argnames=("config", "progress"))
+class State(contract.State):
+    """A fitted KDA, beside its `scaling` and `threshold`.
+
+    Attributes:
+        bank: Standardised training windows, each as one vector, [K, W * C].
+        mask: Which of them exist, [K].
+        variance: The square of the kernel's bandwidth.
+    """
+
+    bank: Array
+    mask: Array
+    variance: Array
+
+
+@jax.jit(static_argnames=("config", "progress"))
 def fit(
     key: Array,
     train: ArrayLike,
@@ -69,71 +74,70 @@ def fit(
     whole = runs.before >= config.window - 1
     capacity = min(config.max_windows, -(-len(values) // config.stride))
     ends, mask = evenly(whole & ((runs.before + 1 - config.window) % config.stride == 0), capacity)
-    bank = scaled_windows(values, runs, ends, config.window, scaling).reshape(capacity, -1)
+    bank = windows_at(ends, scaling, values, runs, config.window).reshape(capacity, -1)
     if config.bandwidth == "median":
         pairs = jnp.triu(mask[:, None] & mask[None], 1)
         variance = jnp.nanmedian(jnp.where(pairs, _squared_distances(bank, bank), jnp.nan))
     else:
         variance = mask.sum() ** (-2 / (bank.shape[1] + 4))
     factor = contract.resolve_hyper(config, hyper)["bandwidth_factor"]
-    variance = jnp.where(variance > 1e-3, variance, 1) * factor**2
-    state = {"scaling": scaling, "bank": bank, "mask": mask, "variance": variance}
+    variance = jnp.where(variance > _NO_VARIANCE, variance, 1) * factor**2
 
     # A window is held out with those around it, which are as good as copies of it.
-    reach = jnp.maximum(config.window, runs.fits(1).sum() // (4 * FOLDS))
+    reach = jnp.maximum(config.window, runs.fits(1).sum() // _GAPS_TO_ALL_ROWS)
 
     def block(rows: Array) -> Array:
         apart = mask[None] & (jnp.abs(rows[:, None] - ends[None]) >= reach)
-        return _judged(state, values, runs, rows, apart, config)[0]
+        windows = windows_at(rows, scaling, values, runs, config.window)
+        return _rarity(_logits(windows, bank, apart, variance), apart)
 
-    held_out = map_rows(block, whole, _block(state))
-    return contract.untrained_result(state, values, held_out, whole, mask.sum() > 1)
+    held_out = map_rows(block, whole, config.block(values.shape[1]))
+    threshold = default_threshold(held_out, whole)
+    state = State(scaling=scaling, bank=bank, mask=mask, variance=variance, threshold=threshold)
+    return state, contract.untrained_info(state, values, held_out, whole, mask.sum() > 1)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames=("config", "skip"))
 def score(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
+    state: State,
+    series: ArrayLike,
+    config: Config,
+    *,
+    segments: ArrayLike | None = None,
+    skip: int = 0,
 ) -> Array:
     """The negative log density of the window that ends at each row, less its constant, [T]."""
-    return _rows(state, series, segments, config)[0]
+    return causal_scores(_window_scores, state, series, segments, config, skip)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def explain(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
     """Each channel's squared distance from the kernel-weighted mean window, [T, C]."""
-    return _rows(state, series, segments, config)[1]
+    return causal_blame(_window_blame, state, series, segments, config)
 
 
-def _rows(
-    state: State, series: ArrayLike, segments: ArrayLike | None, config: Config
-) -> tuple[Array, Array]:
-    values, runs = contract.checked_for_scoring(state, series, segments, config)
-
-    def block(rows: Array) -> tuple[Array, Array]:
-        return _judged(state, values, runs, rows, state["mask"][None], config)
-
-    return map_rows(block, runs.fits(1), _block(state))
+def _window_scores(state: State, windows: Array, config: Config) -> Array:
+    mask = state["mask"][None]
+    return _rarity(_logits(windows, state["bank"], mask, state["variance"]), mask)
 
 
-def _judged(
-    state: State, series: Array, runs: Runs, rows: Array, mask: Array, config: Config
-) -> tuple[Array, Array]:
-    windows = scaled_windows(series, runs, rows, config.window, state["scaling"])
-    distances = _squared_distances(windows.reshape(len(rows), -1), state["bank"])
-    logits = jnp.where(mask, -distances / (2 * state["variance"]), -jnp.inf)
+def _window_blame(state: State, windows: Array, config: Config) -> Array:
+    logits = _logits(windows, state["bank"], state["mask"][None], state["variance"])
     expected = (jax.nn.softmax(logits) @ state["bank"]).reshape(windows.shape)
-    rarity = jnp.log(mask.sum(axis=1)) - jax.nn.logsumexp(logits, axis=1)
-    return rarity * take(warm_up(runs, config.window), rows), ((windows - expected) ** 2).sum(
-        axis=1
-    )
+    return ((windows - expected) ** 2).sum(axis=1)
+
+
+def _logits(windows: Array, bank: Array, mask: Array, variance: Array) -> Array:
+    distances = _squared_distances(windows.reshape(len(windows), -1), bank)
+    return jnp.where(mask, -distances / (2 * variance), -jnp.inf)
+
+
+def _rarity(logits: Array, mask: Array) -> Array:
+    return jnp.log(mask.sum(axis=1)) - jax.nn.logsumexp(logits, axis=1)
 
 
 def _squared_distances(x: Array, bank: Array) -> Array:
     products = jnp.dot(x, bank.T, precision="highest")
     return ((x**2).sum(1)[:, None] + (bank**2).sum(1)[None] - 2 * products).clip(0)
-
-
-def _block(state: State) -> int:
-    return block_size(sum(state["bank"].shape))

@@ -1,8 +1,6 @@
 """PCA: what the leading components of the training rows leave of a row. A floor for the methods."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +8,15 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from tsad_common import contract
+from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.config import RowConfig
-from tsad_common.contract import FitInfo, Hyper, State
-from tsad_common.folds import cross_fit
+from tsad_common.contract import FitInfo, Hyper
+from tsad_common.folds import Kept, cross_fit
 from tsad_common.gaussian import fit_gaussian
 from tsad_common.linalg import principal_axes
 from tsad_common.scaling import fit_scaling, standardise
 from tsad_common.training import Progress
+from tsad_common.validation import Share
 
 _FLAT = 1e-4  # a component with less variance is never kept
 
@@ -25,14 +25,22 @@ _FLAT = 1e-4  # a component with less variance is never kept
 class Config(RowConfig):
     """Components are kept until they hold the share `variance`, but never all of them."""
 
-    variance: float = 0.9
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require("variance", 0, 1)
+    variance: Share = 0.9
 
 
-@functools.partial(jax.jit, static_argnames=("config", "progress"))
+class State(contract.State):
+    """A fitted PCA, beside its `scaling` and `threshold`.
+
+    Attributes:
+        mean: The mean of the standardised rows, [C].
+        residual: Projects a centred row on the components that were not kept, [C, C].
+    """
+
+    mean: Array
+    residual: Array
+
+
+@jax.jit(static_argnames=("config", "progress"))
 def fit(
     key: Array,
     train: ArrayLike,
@@ -49,30 +57,30 @@ def fit(
     scaling = fit_scaling(values, real)
     rows = standardise(values, scaling)
 
-    def components(kept: Callable[[int], Array]) -> State:
+    def components(kept: Kept) -> tuple[Array, Array]:
         mean, chol = fit_gaussian(rows, kept(1))
         directions, variances = principal_axes(chol)
         earlier = (jnp.cumsum(variances) - variances) / variances.sum()
         dropped = ((earlier >= config.variance) | (variances < _FLAT)).at[-1].set(True)
-        residual = jnp.dot(directions * dropped[None], directions.T, precision="highest")
-        return {"mean": mean, "residual": residual}
+        return mean, jnp.dot(directions * dropped[None], directions.T, precision="highest")
 
-    model, held_out = cross_fit(components, lambda model: _errors(model, rows).sum(axis=1), real)
-    return contract.untrained_result(
-        model | {"scaling": scaling}, values, held_out, real, real.any()
-    )
+    (mean, residual), held_out = cross_fit(components, lambda fold: _errors(rows, *fold), real)
+    threshold = default_threshold(held_out, real)
+    state = State(scaling=scaling, mean=mean, residual=residual, threshold=threshold)
+    return state, contract.untrained_info(state, values, held_out, real, real.any())
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def score(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
     """The squared reconstruction error of each row, [T]."""
     values, runs = contract.checked_for_scoring(state, series, segments, config)
-    return _errors(state, standardise(values, state["scaling"])).sum(axis=1) * runs.fits(1)
+    rows = standardise(values, state["scaling"])
+    return _errors(rows, state["mean"], state["residual"]) * runs.fits(1)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def explain(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
@@ -83,5 +91,5 @@ def explain(
     return terms.clip(0) * runs.fits(1)[:, None]
 
 
-def _errors(model: State, rows: Array) -> Array:
-    return jnp.dot(rows - model["mean"][None], model["residual"], precision="highest") ** 2
+def _errors(rows: Array, mean: Array, residual: Array) -> Array:
+    return jnp.sum(jnp.dot(rows - mean[None], residual, precision="highest") ** 2, axis=1)

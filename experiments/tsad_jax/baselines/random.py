@@ -5,7 +5,6 @@ Equal rows therefore get equal scores.
 """
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +12,14 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from tsad_common import contract
+from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.config import RowConfig
-from tsad_common.contract import FitInfo, Hyper, State
+from tsad_common.contract import FitInfo, Hyper
+from tsad_common.sampling import uniform
 from tsad_common.scaling import fit_scaling
 from tsad_common.training import Progress
+
+_MIXING_SHIFT = 15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +27,17 @@ class Config(RowConfig):
     """There are no settings."""
 
 
-@functools.partial(jax.jit, static_argnames=("config", "progress"))
+class State(contract.State):
+    """The hash, beside a `scaling` and a `threshold`.
+
+    Attributes:
+        salt: An odd multiplier for each channel, [C].
+    """
+
+    salt: Array
+
+
+@jax.jit(static_argnames=("config", "progress"))
 def fit(
     key: Array,
     train: ArrayLike,
@@ -39,12 +52,13 @@ def fit(
     contract.resolve_hyper(config, hyper)
     real = runs.fits(1)
     salt = jax.random.bits(key, values.shape[1:], jnp.uint32) | 1
-    state = {"scaling": fit_scaling(values, real), "salt": salt}
-    held_out = score(state, values, config, segments=segments)
-    return contract.untrained_result(state, values, held_out, real, real.any())
+    held_out = _draws(values, salt)[:, 0]
+    threshold = default_threshold(held_out, real)
+    state = State(scaling=fit_scaling(values, real), salt=salt, threshold=threshold)
+    return state, contract.untrained_info(state, values, held_out, real, real.any())
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def score(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
@@ -52,15 +66,16 @@ def score(
     return explain(state, series, config, segments=segments)[:, 0]
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def explain(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
     """A number from 0 to 1 for each cell, [T, C]."""
     values, runs = contract.checked_for_scoring(state, series, segments, config)
+    return _draws(values, state["salt"]) * runs.fits(1)[:, None]
+
+
+def _draws(values: Array, salt: Array) -> Array:
     bits = lax.bitcast_convert_type(values, jnp.uint32)
-    seeds = ((bits ^ (bits >> 15)) * state["salt"][None]).sum(axis=1, dtype=jnp.uint32)
-    draws = jax.vmap(
-        lambda seed: jax.random.uniform(jax.random.key(seed), bits.shape[1:], jnp.float32)
-    )(seeds)
-    return draws * runs.fits(1)[:, None]
+    seeds = ((bits ^ (bits >> _MIXING_SHIFT)) * salt[None]).sum(axis=1, dtype=jnp.uint32)
+    return jax.vmap(lambda seed: uniform(jax.random.key(seed), len(salt)))(seeds)

@@ -2,15 +2,23 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
+
+from msgspec import Meta
 
 from tsad_common.chunks import Context
 from tsad_common.config import MAX_WINDOW, MethodConfig
 from tsad_common.errors import InputError
+from tsad_common.validation import CountOrZero, NonNegative
 
 DESCRIPTIONS = ("level", "motion", "shape")
 POINTS = 32
 """A longer window is described by the means of this many pieces."""
+
+Exponent = Annotated[float, Meta(ge=0, le=2)]
+
+_STRIDES_TO_A_WINDOW, _SHORTEST_STRIDE = 8, 4
+_WINDOWS_TO_TRAIN = 4
 
 
 class Scale(NamedTuple):
@@ -22,29 +30,26 @@ class Scale(NamedTuple):
 
     @property
     def stride(self) -> int:
-        return max(self.window // 8, min(self.window // 2, 4))
+        return max(self.window // _STRIDES_TO_A_WINDOW, min(self.window // 2, _SHORTEST_STRIDE))
 
 
 @dataclasses.dataclass(frozen=True)
 class Config(MethodConfig):
     """`level`, `motion` and `shape` hold one exponent for each of the `windows`."""
 
-    windows: tuple[int, ...] = (16, 128, 256)
-    level: tuple[float, ...] = (0.12, 0.0, 0.0)
-    motion: tuple[float, ...] = (0.22, 0.2, 0.0)
-    shape: tuple[float, ...] = (0.0, 0.18, 0.12)
-    gated_up_to: int = 32  # windows this short count only where they stand out
-    gate: float = 0.8  # of the 98th percentile of held-out distances
-    switch_weight: float = 0.3  # of a channel that took at most two values in training
-    bank: int = 2048
+    windows: tuple[Annotated[int, Meta(ge=4, le=MAX_WINDOW)], ...] = (16, 128, 256)
+    level: tuple[Exponent, ...] = (0.12, 0.0, 0.0)
+    motion: tuple[Exponent, ...] = (0.22, 0.2, 0.0)
+    shape: tuple[Exponent, ...] = (0.0, 0.18, 0.12)
+    gated_up_to: CountOrZero = 32
+    gate: Annotated[float, Meta(ge=0.01)] = 0.8
+    switch_weight: NonNegative = 0.3
+    bank: Annotated[int, Meta(ge=16, le=1 << 15)] = 2048
+
+    compile_bound = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("windows", 4, MAX_WINDOW)
-        self.require("level motion shape", 0, 2)
-        self.require("gated_up_to switch_weight", 0)
-        self.require("gate", 0.01)
-        self.require("bank", 16, 1 << 15)
         if len({w for w in self.windows if not w & (w - 1)}) < len(self.windows):
             raise InputError("The setting windows must hold different powers of two.")
         if any(len(getattr(self, name)) != len(self.windows) for name in DESCRIPTIONS):
@@ -78,12 +83,8 @@ class Config(MethodConfig):
 
     @property
     def min_train_rows(self) -> int:
-        return 4 * self.min_rows
+        return _WINDOWS_TO_TRAIN * self.min_rows
 
     @property
     def phase(self) -> int:
         return math.lcm(*(scale.stride for scale in self.scales))
-
-    @property
-    def compile_bound(self) -> bool:
-        return True

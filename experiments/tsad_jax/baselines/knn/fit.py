@@ -1,18 +1,16 @@
 """Keeping training windows, and calibrating on windows whose neighbours in time are left out."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from tsad_common import contract
+from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.backend import sized
 from tsad_common.chunks import map_rows
-from tsad_common.contract import FitInfo, Hyper, State
+from tsad_common.contract import FitInfo, Hyper
 from tsad_common.evidence import Parts
-from tsad_common.folds import FOLDS
 from tsad_common.sampling import evenly
 from tsad_common.scaling import fit_scaling, standardise
 from tsad_common.training import Progress
@@ -20,13 +18,18 @@ from tsad_common.windows import Runs, take
 from tsad_jax.baselines.knn.config import Config, Scale
 from tsad_jax.baselines.knn.nearest import describe, distances, window_starts
 from tsad_jax.baselines.knn.scoring import factor, summed
+from tsad_jax.baselines.knn.state import Bank, CalibratedBank, State
 
 # In standard deviations: no channel is trusted to be steadier than this.
 _STEADIEST = 0.1
 _WINDOWS_IN_ALL_CHANNELS = 1 << 15
+_SMALLEST_BANK, _BLOCK = 256, 256
+_GAPS_TO_ALL_ROWS = 12
+_SHORT_SWITCH_POWER = 3
+_GATE_QUANTILE, _LARGEST_USUAL = 0.98, 1e9
 
 
-@functools.partial(jax.jit, static_argnames=("config", "progress"))
+@jax.jit(static_argnames=("config", "progress"))
 def fit(
     key: Array,
     train: ArrayLike,
@@ -48,45 +51,47 @@ def fit(
     scales, held_out = {}, real.astype(jnp.float32)
     for scale in config.scales:
         # A switch's every move is a large step, which says little at a short length.
-        trust = jnp.where(switches, config.switch_weight ** (3 if scale.gated else 1), 1)
+        trust = jnp.where(
+            switches, config.switch_weight ** (_SHORT_SWITCH_POWER if scale.gated else 1), 1
+        )
         scales[str(scale.window)], share = _fit_scale(rows, runs, trust, scale, config)
         held_out *= share
     usable = jnp.stack([own["usable"] for own in scales.values()]).any()
     has_score = runs.before + runs.after + 1 >= config.min_rows
-    state = {"scaling": scaling, "scales": scales}
-    return contract.untrained_result(state, values, held_out, has_score, usable)
+    state = State(scaling=scaling, scales=scales, threshold=default_threshold(held_out, has_score))
+    return state, contract.untrained_info(state, values, held_out, has_score, usable)
 
 
 def _fit_scale(
     rows: Array, runs: Runs, trust: Array, scale: Scale, config: Config
-) -> tuple[State, Array]:
+) -> tuple[CalibratedBank, Array]:
     """The bank and calibration of one length, and its `factor` on held-out rows."""
-    size = min(config.bank, max(_WINDOWS_IN_ALL_CHANNELS // rows.shape[1], 256))
+    size = min(config.bank, max(_WINDOWS_IN_ALL_CHANNELS // rows.shape[1], _SMALLEST_BANK))
     size = min(size // 2 if scale.gated else size, len(rows))
     rows = jnp.pad(rows, ((0, max(scale.window - len(rows), 0)), (0, 0)))
     places, mask = evenly(runs.fits(scale.window), size)
     members = describe(rows, places, scale)
     spread = members.get("level", jnp.zeros((rows.shape[1], 1, size), rows.dtype))
     spread = jnp.nan_to_num(spread.std(axis=2, where=mask[None, None], keepdims=True))
-    own: State = {"members": members, "mask": mask, "units": spread + _STEADIEST, "trust": trust}
 
     starts, real = window_starts(runs, scale)
-    gap = jnp.maximum(scale.window, runs.fits(1).sum() // (2 * FOLDS))
+    gap = jnp.maximum(scale.window, runs.fits(1).sum() // _GAPS_TO_ALL_ROWS)
     first, last = places[0], take(places, mask.sum() - 1)
-    own["usable"] = mask.any() & (last - first >= 2 * gap)
-    real &= own["usable"]
+    usable = mask.any() & (last - first >= 2 * gap)
+    bank = Bank(members=members, mask=mask, units=spread + _STEADIEST, trust=trust, usable=usable)
+    real &= usable
 
     def block(slots: Array) -> Parts:
         at = take(starts, slots)
         apart = mask[:, None] & (jnp.abs(places[:, None] - at[None]) >= gap)
-        return distances(describe(rows, at, scale), own, scale, apart)
+        return distances(describe(rows, at, scale), bank, scale, apart)
 
-    parts, count = map_rows(block, real, sized(256)), jnp.maximum(real.sum(), 1)
-    own["weights"] = {
-        name: (1 / (jnp.sqrt(x.sum(axis=0) / count) + _STEADIEST)) ** 2 for name, x in parts.items()
+    parts, count = map_rows(block, real, sized(_BLOCK)), jnp.maximum(real.sum(), 1)
+    weights = {n: (1 / (jnp.sqrt(x.sum(0) / count) + _STEADIEST)) ** 2 for n, x in parts.items()}
+    rank = ((_GATE_QUANTILE if scale.gated else 0.5) * (count - 1)).astype(int)
+    usual = {
+        name: jnp.sort(jnp.where(real, x, jnp.inf))[rank].clip(max=_LARGEST_USUAL)
+        for name, x in summed(parts, weights, trust).items()
     }
-    sums, rank = summed(own, parts), ((0.98 if scale.gated else 0.5) * (count - 1)).astype(int)
-    own["usual"] = {
-        name: jnp.sort(jnp.where(real, x, jnp.inf))[rank].clip(max=1e9) for name, x in sums.items()
-    }
-    return own, factor(own, sums, starts, real, runs, scale, config)
+    own: CalibratedBank = {**bank, "weights": weights, "usual": usual}
+    return own, factor(own, parts, runs, scale, config.gate)

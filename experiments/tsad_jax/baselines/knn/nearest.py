@@ -4,10 +4,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from tsad_common.backend import map_in_cache
-from tsad_common.contract import State
 from tsad_common.evidence import Parts
 from tsad_common.windows import Runs, gather, pad_axis, take, window_mean
 from tsad_jax.baselines.knn.config import POINTS, Scale
+from tsad_jax.baselines.knn.state import Bank
 
 # In standard deviations: a window that moves less has no shape, only noise.
 _FLAT = 0.05
@@ -43,7 +43,7 @@ def describe(rows: Array, starts: Array, scale: Scale) -> Parts:
     return parts
 
 
-def distances(query: Parts, bank: State, scale: Scale, allowed: Array) -> Parts:
+def distances(query: Parts, bank: Bank, scale: Scale, allowed: Array) -> Parts:
     """Squared distances [N, C] to the nearest member that is `allowed`, [K, N] or [K, 1]."""
 
     def nearest(x: Array, members: Array) -> Array:

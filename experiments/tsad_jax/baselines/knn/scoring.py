@@ -1,27 +1,25 @@
 """Scoring a series with a fitted state."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from tsad_common.backend import sized
-from tsad_common.chunks import Context, map_chunks
-from tsad_common.contract import State, checked_for_scoring
+from tsad_common.chunks import Context, chunk_size, map_chunks
+from tsad_common.contract import checked_for_scoring
 from tsad_common.evidence import Parts
 from tsad_common.scaling import standardise
 from tsad_common.windows import Runs, rows_from_windows
 from tsad_jax.baselines.knn.config import Config, Scale
 from tsad_jax.baselines.knn.nearest import describe, distances, window_starts
+from tsad_jax.baselines.knn.state import CalibratedBank, State
 
 # Keeps a product finite and above zero where windows repeat exactly.
 _FLOOR = 0.1
 _CHUNK = 4096
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def score(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
@@ -32,14 +30,13 @@ def score(
         total = runs.fits(1).astype(jnp.float32)
         for scale in config.scales:
             own = state["scales"][str(scale.window)]
-            parts, starts, real = _judged(state, chunk, runs, scale)
-            total *= factor(own, summed(own, parts), starts, real, runs, scale, config)
+            total *= factor(own, _judged(state, chunk, runs, scale), runs, scale, config.gate)
         return total
 
-    return map_chunks(one, values, runs, config.context, _chunk_rows(config))
+    return map_chunks(one, values, runs, config.context, chunk_size(_CHUNK, config.context))
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit(static_argnames="config")
 def explain(
     state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
 ) -> Array:
@@ -49,38 +46,33 @@ def explain(
     weights = state["scales"][str(scale.window)]["weights"]
 
     def one(chunk: Array, runs: Runs) -> Array:
-        parts, starts, real = _judged(state, chunk, runs, scale)
+        parts = _judged(state, chunk, runs, scale)
         blame = sum(x * weights[name][None] for name, x in parts.items())
-        return _on_rows(jnp.asarray(blame), starts, real, runs, scale, 0.0)
+        return _on_rows(jnp.asarray(blame), *window_starts(runs, scale), runs, scale, 0.0)
 
     context = Context(scale.window - 1, scale.window)
-    return map_chunks(one, values, runs, context, _chunk_rows(config))
+    return map_chunks(one, values, runs, context, chunk_size(_CHUNK, config.context))
 
 
-def summed(own: State, parts: Parts) -> Parts:
+def summed(parts: Parts, weights: Parts, trust: Array) -> Parts:
     """Each description's distance over all channels, [N]."""
-    return {
-        name: jnp.sqrt(
-            jnp.sum(x * (own["weights"][name] * own["trust"] ** 2)[None], axis=1) + _FLOOR**2
-        )
-        for name, x in parts.items()
-    }
+    squares = {name: (x * (weights[name] * trust**2)[None]).sum(1) for name, x in parts.items()}
+    return {name: jnp.sqrt(x + _FLOOR**2) for name, x in squares.items()}
 
 
-def factor(
-    own: State, sums: Parts, starts: Array, real: Array, runs: Runs, scale: Scale, config: Config
-) -> Array:
+def factor(own: CalibratedBank, parts: Parts, runs: Runs, scale: Scale, gate: float) -> Array:
     """One length's share of each row's score, [T]; 1 where it has nothing to say."""
+    sums, (starts, real) = summed(parts, own["weights"], own["trust"]), window_starts(runs, scale)
     relative = jnp.stack([sums[name] / own["usual"][name] for name in scale.weights], axis=1)
     rows = _on_rows(relative, starts, real & own["usable"], runs, scale, float(not scale.gated))
-    rows = jnp.maximum(rows / config.gate, 1) if scale.gated else rows
+    rows = jnp.maximum(rows / gate, 1) if scale.gated else rows
     return jnp.prod(rows ** jnp.array([list(scale.weights.values())]), axis=1)
 
 
-def _judged(state: State, chunk: Array, runs: Runs, scale: Scale) -> tuple[Parts, Array, Array]:
-    bank, (starts, real) = state["scales"][str(scale.window)], window_starts(runs, scale)
+def _judged(state: State, chunk: Array, runs: Runs, scale: Scale) -> Parts:
+    bank, (starts, _) = state["scales"][str(scale.window)], window_starts(runs, scale)
     query = describe(standardise(chunk, state["scaling"]), starts, scale)
-    return distances(query, bank, scale, bank["mask"][:, None]), starts, real
+    return distances(query, bank, scale, bank["mask"][:, None])
 
 
 def _on_rows(x: Array, starts: Array, real: Array, runs: Runs, scale: Scale, fill: float) -> Array:
@@ -88,7 +80,3 @@ def _on_rows(x: Array, starts: Array, real: Array, runs: Runs, scale: Scale, fil
     slots = jnp.full(rows, -1).at[jnp.where(real & (starts >= 0), starts, rows)]
     slot = slots.set(jnp.arange(len(starts)), mode="drop")
     return rows_from_windows(x[slot], runs, scale.window, known=slot >= 0, fill=fill)
-
-
-def _chunk_rows(config: Config) -> int:
-    return max(sized(_CHUNK), 4 * sum(config.context))

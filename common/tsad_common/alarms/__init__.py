@@ -1,0 +1,1 @@
+"""From scores to alarms: thresholds, events, and the guard against stuck sensors."""

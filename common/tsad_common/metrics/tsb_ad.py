@@ -1,0 +1,172 @@
+"""Accuracy measures, as TSB-AD defines them (Liu and Paparrizos, 2024).
+
+They run in float64 NumPy: they sort, have data-dependent shapes and are never differentiated.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tsad_common.alarms.events import find_events
+from tsad_common.errors import InputError
+from tsad_common.metrics.f_scores import F1_NAMES, Flags, Floats, Indices, f_scores
+
+THRESHOLD_FREE = ("AUC-PR", "AUC-ROC", "VUS-PR", "VUS-ROC")
+NAMES = (*THRESHOLD_FREE, *F1_NAMES)
+DEFAULT_WINDOW = 125
+_VUS_THRESHOLDS = 250
+_F1_THRESHOLDS = 100
+_PERIOD_ROWS = 20_000
+_LAGS_SEARCHED, _LAGS_ACCEPTED = range(3, 401), range(6, 304)
+
+
+def evaluate(scores: ArrayLike, labels: ArrayLike, window: int) -> dict[str, float]:
+    """TSB-AD's nine measures, under its names. Each F1 is at the threshold best for these labels.
+
+    `tagged` renames those five to say so; `evaluate_at` gives them at a threshold of your own.
+
+    Args:
+        scores: One finite score per row, [T]; higher is more anomalous.
+        labels: 1 for an anomalous row and 0 for a normal one, [T].
+        window: The widest tolerance around an event, in rows; see `vus_window`.
+
+    Returns:
+        The measures by name. With labels of one class they are undefined, and all NaN.
+    """
+    values, truth = _checked(scores, labels)
+    if window < 0:
+        raise InputError(f"The VUS window must be 0 or more, not {window}.")
+    if truth.all() or not truth.any():
+        return dict.fromkeys(NAMES, float("nan"))
+    ascending = np.sort(values)
+    pr, roc, f1 = _areas(ascending, values[truth])
+    found = dict(
+        zip(THRESHOLD_FREE, (pr, roc, *_volumes(values, ascending, truth, window)), strict=True)
+    )
+    levels = np.searchsorted(np.linspace(ascending[0], ascending[-1], _F1_THRESHOLDS), values)
+    curves = f_scores(levels.astype(np.uint8), truth, _F1_THRESHOLDS)
+    # The standard F1 alone is searched over every distinct score.
+    return (
+        found | {name: float(curve.max()) for name, curve in curves.items()} | {"Standard-F1": f1}
+    )
+
+
+def tagged(measures: dict[str, float]) -> dict[str, float]:
+    """The result of `evaluate`, with `@best` after each measure whose threshold used the labels."""
+    return {name + "@best" * (name in F1_NAMES): value for name, value in measures.items()}
+
+
+def evaluate_at(scores: ArrayLike, labels: ArrayLike, threshold: float) -> dict[str, float]:
+    """The five F1 measures of the alarms `scores > threshold`, each named with `@threshold`."""
+    values, truth = _checked(scores, labels)
+    if np.isnan(threshold):
+        raise InputError("The threshold must be a number, not NaN.")
+    if truth.all() or not truth.any():
+        return {f"{name}@threshold": float("nan") for name in F1_NAMES}
+    curves = f_scores((values > threshold).astype(np.uint8), truth, 1)
+    return {f"{name}@threshold": float(curve[0]) for name, curve in curves.items()}
+
+
+def vus_window(series: ArrayLike) -> int:
+    """TSB-AD's window for a series [T] or [T, C]: the period of its first channel.
+
+    That is the highest local maximum of the autocorrelation of the first 20,000 rows, over lags
+    3 to 400; or 125 when there is none, or its lag lies outside 6 to 303.
+    """
+    values = np.asarray(series)
+    first = values.reshape(len(values), -1)[:_PERIOD_ROWS, 0].astype(np.float64)
+    known = np.ma.masked_invalid(first)
+    spectrum = np.fft.rfft(np.ma.filled(known - known.mean(), 0), 2 * len(first))
+    covariance = np.fft.irfft(np.abs(spectrum) ** 2)[
+        _LAGS_SEARCHED.start : min(_LAGS_SEARCHED.stop, len(first))
+    ]
+    inner = covariance[1:-1]
+    peaks = np.flatnonzero((inner > covariance[:-2]) & (inner > covariance[2:]))
+    lag = int(peaks[inner[peaks].argmax()]) + 1 + _LAGS_SEARCHED.start if len(peaks) else 0
+    return lag if lag in _LAGS_ACCEPTED else DEFAULT_WINDOW
+
+
+def _checked(scores: ArrayLike, labels: ArrayLike) -> tuple[Floats, Flags]:
+    values, marks = np.asarray(scores, dtype=np.float64), np.asarray(labels)
+    if values.ndim != 1 or values.shape != marks.shape:
+        raise InputError(
+            f"There must be one label per score, but the scores have shape {values.shape} "
+            f"and the labels {marks.shape}."
+        )
+    if (bad := np.flatnonzero(~np.isfinite(values))).size:
+        raise InputError(f"Scores must be finite, but row {bad[0]} holds {values[bad[0]]}.")
+    if (bad := np.flatnonzero((marks != 0) & (marks != 1))).size:
+        raise InputError(f"Labels must be 0 or 1, but row {bad[0]} holds {marks[bad[0]]}.")
+    return values, marks.astype(bool)
+
+
+def _areas(ascending: Floats, anomalous: Floats) -> tuple[float, float, float]:
+    """Average precision, the ROC area and the best F1, from the ranks of the anomalous rows."""
+    anomalous = np.sort(anomalous)
+    rows, positives = len(ascending), len(anomalous)
+    below = np.searchsorted(ascending, anomalous, side="left")
+    up_to = np.searchsorted(ascending, anomalous, side="right")
+    hits = positives - np.searchsorted(anomalous, anomalous, side="left")
+    mean_rank = (below + up_to + 1).mean() / 2
+    roc = (mean_rank - (positives + 1) / 2) / (rows - positives)
+    precision, recall = hits / (rows - below), hits / positives
+    f1 = 2 * precision * recall / (precision + recall + 1e-5)  # TSB-AD's guard against 0 / 0
+    return float(precision.mean()), float(roc), float(f1.max())
+
+
+def _volumes(values: Floats, ascending: Floats, truth: Flags, window: int) -> tuple[float, float]:
+    """The range-aware PR and ROC areas, averaged over every tolerance from 0 to `window`."""
+    rows, positives = len(values), int(truth.sum())
+    ranks = np.linspace(0, rows - 1, _VUS_THRESHOLDS).astype(int)
+    thresholds = ascending[rows - 1 - ranks][::-1]
+    # Bin each row once by the first threshold that flags it; every count is then a running sum.
+    level = _VUS_THRESHOLDS - np.searchsorted(thresholds, values, side="right")
+
+    def flagged(levels: Indices, weights: Floats | None = None) -> Floats:
+        return np.bincount(levels, weights, _VUS_THRESHOLDS).cumsum(dtype=np.float64)
+
+    alarms, hits = flagged(level), flagged(level[truth])
+    starts, stops = find_events(truth).T
+    ends = stops - 1
+    beside, near, second = _rows_beside_events(truth, starts, ends, window // 2)
+    near_level = level[beside]
+    found_at = np.minimum.reduceat(np.where(truth, level, _VUS_THRESHOLDS), starts)
+
+    total_pr = total_roc = 0.0
+    for width in range(window + 1):
+        half = width // 2
+        # A normal row beside one event earns partial credit; beside two, the sum is capped at 1.
+        count = np.searchsorted(near, half, side="right")
+        credit = np.where(second[:count] <= half, 1.0, np.sqrt(1 - near[:count] / max(width, 1)))
+        soft = flagged(near_level[:count], credit)
+
+        for edge in (starts - half, ends + half):
+            found_at = np.minimum(found_at, level[edge.clip(0, rows - 1)])
+        apart = np.flatnonzero(np.r_[True, ends[:-1] + half < starts[1:] - half])
+        share_found = flagged(np.minimum.reduceat(found_at, apart)) / len(apart)
+
+        true_alarms, expected = hits + soft, positives + soft / 2
+        recall = np.minimum(true_alarms / expected, 1) * share_found
+        false_rate = (alarms - true_alarms) / (rows - expected)
+        total_pr += float(np.diff(recall, prepend=0) @ (true_alarms / alarms))
+        total_roc += float(np.trapezoid(np.r_[0, recall, 1], np.r_[0, false_rate, 1]))
+    return float(total_pr / (window + 1)), float(total_roc / (window + 1))
+
+
+def _rows_beside_events(
+    truth: Flags, starts: Indices, ends: Indices, reach: int
+) -> tuple[Indices, Floats, Floats]:
+    """Normal rows within `reach` of an event, nearest first; their gaps to the two nearest."""
+    rows = np.flatnonzero(~truth)
+    after = np.searchsorted(starts, rows)
+    past, coming = np.r_[-np.inf, -np.inf, ends], np.r_[starts, np.inf, np.inf]
+    nearest = np.minimum(rows - past[after + 1], coming[after] - rows)
+    close = np.flatnonzero(nearest <= reach)
+    close = close[np.argsort(nearest[close])]
+    rows, after = rows[close], after[close]
+    gaps = [
+        rows - past[after],
+        rows - past[after + 1],
+        coming[after] - rows,
+        coming[after + 1] - rows,
+    ]
+    return rows, nearest[close], np.sort(gaps, axis=0)[1]

@@ -1,0 +1,1 @@
+"""What networks share: starting weights and recurrent layers."""

@@ -1,0 +1,1 @@
+"""The `tsad` command, and nothing that Python users also need."""

@@ -1,0 +1,74 @@
+"""The entry point. Typer parses the arguments into one of the `options`, and `run` acts on it."""
+
+import atexit
+import gc
+import logging
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from tsad_jax.cli import options
+
+_MISTAKE = 2
+
+
+def run(given: object) -> None:
+    """Run the command whose options are `given`. Only now is JAX imported."""
+    from tsad_jax.cli import detecting, measuring
+    from tsad_jax.runtime.program_cache import reuse_compiled_code
+
+    reuse_compiled_code()
+    match given:
+        case options.Demo():
+            detecting.demo(given)
+        case options.Detect():
+            detecting.detect(given)
+        case options.Fit():
+            detecting.fit(given)
+        case options.Score():
+            detecting.score(given)
+        case options.Watch():
+            detecting.watch(given)
+        case options.Export():
+            detecting.export(given)
+        case options.Evaluate():
+            measuring.evaluate(given)
+        case options.Bench():
+            measuring.bench(given)
+        case options.Study():
+            measuring.study(given)
+        case options.Get():
+            measuring.get(given)
+
+
+_PLAIN: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
+app = typer.Typer(
+    help="Find anomalies in multivariate time series, and the channels to blame.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    result_callback=run,
+    **_PLAIN,
+)
+for command in options.COMMANDS:
+    app.command()(command)
+data_app = typer.Typer(help="Public data sets.", **_PLAIN)
+data_app.command()(options.Get)
+app.add_typer(data_app, name="data")
+
+
+def main() -> None:
+    """Run a command. A user's mistake ends in one message and exit status 2."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what we report ourselves
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    atexit.register(gc.freeze)  # spares the half second that collecting JAX's objects takes at exit
+    try:
+        app()
+    except (ValueError, OSError) as error:
+        from tsad_common.errors import InputError
+
+        if not isinstance(error, InputError | OSError):
+            raise
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(_MISTAKE)

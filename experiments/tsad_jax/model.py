@@ -1,0 +1,165 @@
+"""`FittedModel`: what a fit leaves behind, and what streams, jobs, reports and exports work on."""
+
+import dataclasses
+import warnings
+from typing import Any, Self
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tsad_common.alarms.tracking import AlarmRules
+from tsad_common.checkpoint import load_with_metadata, save
+from tsad_common.config import MethodConfig
+from tsad_common.contract import FitInfo, State, require_channels, require_rows
+from tsad_common.errors import InputError
+from tsad_common.files import PathLike
+from tsad_jax.reading.columns import Columns
+from tsad_jax.reading.frames import as_table
+from tsad_jax.reading.table import Table, channel_names
+from tsad_jax.registry import make_config, method_module
+from tsad_jax.runtime.block_scoring import BlockScorer, run_ids
+from tsad_jax.runtime.cleaning import CleanRows
+from tsad_jax.runtime.programs import Seconds, block_rows, round_up
+from tsad_jax.runtime.training_data import require_a_run
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class FittedModel:
+    """A method's state, with all that it takes to score a `Table` and raise alarms.
+
+    `Detector.model_` is one. Results are in order of time, whatever the order of the source.
+
+    Attributes:
+        method: The method's name.
+        preset: The preset that `config` began as.
+        seed: The seed of the fit.
+        config: The settings in force.
+        state: The method's state. Its functions expect data less the `centre`.
+        centre: A middle value of each channel, which is subtracted in float64, [C].
+        normal_range: Between which two values 99% of each channel lay in training, [2, C].
+        channels: The channel names, or None if the training data had none.
+        columns: The roles that the training data's columns had.
+        rules: The threshold and the other alarm rules. Open streams follow changes to them.
+        seconds: Time spent compiling, fitting and scoring.
+        info: What the fit reported; None once the model has been saved and loaded.
+        given: Roles that the user gives for the data to score. They are not saved.
+    """
+
+    method: str
+    preset: str
+    seed: int
+    config: MethodConfig
+    state: State
+    centre: NDArray[np.float64]
+    normal_range: NDArray[np.float64]
+    channels: list[str] | None
+    columns: Columns
+    rules: AlarmRules
+    seconds: Seconds = dataclasses.field(default_factory=Seconds)
+    info: FitInfo | None = None
+    given: Columns = dataclasses.field(default_factory=Columns)
+
+    @property
+    def names(self) -> list[str]:
+        """The channel names, or their numbers from 1."""
+        return channel_names(self.channels, len(self.centre))
+
+    @property
+    def max_gap(self) -> float | None:
+        """A longer step in time starts a new run."""
+        return self.given.max_gap or self.columns.max_gap
+
+    @property
+    def was_frozen(self) -> bool:
+        """Whether the method, as published, would take statistics from the scored series."""
+        return self.config != self.config.frozen()
+
+    def table(self, data: Any) -> Table:
+        """An array, a DataFrame or a `Table`, as a `Table` of the model's channels."""
+        table = as_table(data, self.given, self.columns)
+        require_channels(table.values.shape[1], len(self.centre))
+        require_rows(len(table), self.config.min_rows, "Scoring")
+        return table
+
+    def scores(self, table: Table, as_published: bool = False) -> NDArray[np.float32]:
+        """One score per row, [T]. `as_published` is that of `Detector.decision_function`."""
+        if not (as_published and self.was_frozen):
+            return self.scorer("score").joined(*self.runs(table))
+        rows, starts = self.clean(table)
+        scorer = self.scorer("score", round_up(len(rows)))
+        scorer.config = self.config.static()
+        return scorer.whole(rows[:], run_ids(starts, 0, len(rows)))
+
+    def per_row(self, function: str, table: Table) -> NDArray[np.float32]:
+        """The result of the method's `function`, such as "explain", for each row, [T, ...]."""
+        return self.scorer(function).joined(*self.clean(table))
+
+    def deviation_matrix(self, table: Table, start: int, stop: int) -> pd.DataFrame:
+        """What `Detector.deviation_matrix` returns."""
+        function = self._function("deviation_matrix")
+        if not 0 <= start < stop <= len(table):
+            raise InputError(f"Rows {start} up to {stop} are not among the {len(table)} given.")
+        low = max(start - self.config.context.before, 0)
+        with warnings.catch_warnings(action="ignore"):  # of cells that scoring has reported
+            rows, starts = self.clean(table.rows(low, stop))
+        padded = np.pad(rows[:], ((0, round_up(len(rows)) - len(rows)), (0, 0)))
+        ids = run_ids(starts, 0, len(padded))
+        matrix = function(self.state, padded, self.config, start - low, stop - low, segments=ids)
+        return pd.DataFrame(np.asarray(matrix), index=self.names, columns=self.names)
+
+    def scorer(self, function: str, size: int | None = None) -> BlockScorer:
+        """The method's `function`, compiled on first use for blocks of `size` rows."""
+        config, skips = (
+            self.config.static().frozen(),
+            self.config.takes_skip and function == "score",
+        )
+        size = size or block_rows(config, len(self.centre))
+        return BlockScorer(self._function(function), self.state, config, size, self.seconds, skips)
+
+    def clean(self, table: Table) -> tuple[CleanRows, NDArray[np.intp]]:
+        """The rows of `table`, filled and centred, and the first row of each of its runs."""
+        return CleanRows(table.values, self.centre, self.names), table.run_starts(self.max_gap)
+
+    def runs(self, table: Table) -> tuple[CleanRows, NDArray[np.intp]]:
+        """`clean`, refusing or reporting runs that are too short to score."""
+        rows, starts = self.clean(table)
+        lengths, needed = np.diff(starts, append=len(rows)), self.config.min_rows
+        require_a_run(lengths.tolist(), needed, "Scoring")
+        if (short := lengths < needed).any():
+            warnings.warn(
+                f"{lengths[short].sum()} rows, the first at {table.index[starts[short][0]]}, lie "
+                f"between gaps in time in runs of under {needed} rows, too short to judge well. "
+                "A larger max-gap joins them.",
+                stacklevel=4,
+            )
+        return rows, starts
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to the folder `path`. A failure leaves any model there as it was."""
+        metadata = {name: getattr(self, name) for name in ("method", "preset", "seed", "channels")}
+        metadata |= {"config": self.config.settings(), "columns": dataclasses.asdict(self.columns)}
+        metadata |= {"centre": self.centre.tolist(), "normal_range": self.normal_range.tolist()}
+        save(path, self.state, metadata | dataclasses.asdict(self.rules))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """The model that `save` wrote to the folder `path`."""
+        state, saved = load_with_metadata(path)
+        if "method" not in saved:
+            raise InputError(f"{path} holds no Detector. For a bare state, use tsad_common.load.")
+        return cls(
+            **{name: saved[name] for name in ("method", "preset", "seed", "channels")},
+            config=make_config(saved["method"], saved["preset"], saved["config"]),
+            state=jax.device_put(state),
+            centre=np.array(saved["centre"]),
+            normal_range=np.array(saved["normal_range"]),
+            columns=Columns(**saved["columns"]),
+            rules=AlarmRules(saved["threshold"], saved["min_duration"], saved["merge_gap"]),
+        )
+
+    def _function(self, name: str) -> Any:
+        if name not in ("score", "explain", *self.config.extras):
+            raise InputError(f"The method {self.method} has no {name}. See the methods' pages.")
+        return getattr(method_module(self.method), name)

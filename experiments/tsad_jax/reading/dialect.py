@@ -1,0 +1,127 @@
+"""Finding the delimiter, the header and the first row of data among a file's first lines."""
+
+import collections
+import contextlib
+import csv
+import dataclasses
+import re
+
+from tsad_common.errors import InputError
+from tsad_jax.reading.cell_values import MISSING, looks_like_time
+from tsad_jax.reading.roles import has_role
+
+_DELIMITERS = "\t;|,"  # the comma last, because it may be a decimal mark
+_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
+
+Row = list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    """How a file's text is arranged."""
+
+    delimiter: str
+    decimal: str
+    skip: int  # lines before the first row of data
+    header: Row | None
+    times: list[bool]  # per column: whether it is kept as it was written
+
+
+def find_dialect(lines: list[str]) -> Dialect:
+    """The dialect of a file that begins with `lines`."""
+    splits = {mark: _split(lines, mark) for mark in _DELIMITERS}
+    delimiter = max(_DELIMITERS, key=lambda mark: _regular_rows(splits[mark][0]))
+    rows, line_numbers = splits[delimiter]
+    widths = collections.Counter(len(row) for row in rows if _has_numbers(row))
+    if not widths:
+        raise InputError("There are no rows of numbers separated by commas, semicolons or tabs.")
+    width = widths.most_common(1)[0][0]
+    solid = next(i for i, row in enumerate(rows) if len(row) == width and _has_numbers(row))
+    top: int | None
+    # Channels may have numbers for names, above rows that begin with a time.
+    titled = rows[solid][0].isalpha() and any(map(_starts_with_time, rows[solid + 1 : solid + 2]))
+    if not any(map(any, rows[:solid])) and (titled or _counts_columns(rows[solid])):
+        top, solid = solid, solid + 1
+    else:
+        top = _header_position(rows[:solid], width)
+    data = [row for row in rows[solid:] if len(row) == width and any(row)]
+    if not data:
+        raise InputError("There are no rows of numbers below the header.")
+
+    # Below the names may stand a row of units, and then rows whose values are missing.
+    below = range(0 if top is None else top + 1, solid)
+    begun = (i for i in below if _is_gap(rows[i]) or (_any_number(rows[i]) and rows[i][0]))
+    skip = line_numbers[next(begun, solid)]
+    commas = any("," in cell and _NUMBER.fullmatch(cell) for row in data for cell in row)
+    decimal = "," if commas and delimiter != "," else "."
+    header = None if top is None else _names(rows[top], data)
+    return Dialect(delimiter, decimal, skip, header, [looks_like_time(cell) for cell in data[0]])
+
+
+def _split(lines: list[str], delimiter: str) -> tuple[list[Row], list[int]]:
+    """Rows, and the line on which each begins: a quoted name may hold a line break."""
+    reader, rows, starts = csv.reader(lines, delimiter=delimiter), [], [0]
+    with contextlib.suppress(csv.Error):
+        for row in reader:
+            rows.append([" ".join(cell.split()) if "\n" in cell else cell.strip() for cell in row])
+            starts.append(reader.line_num)
+    return rows, starts
+
+
+def _regular_rows(rows: list[Row]) -> int:
+    """How many rows of numbers have the commonest length, if that is more than one cell."""
+    counts = collections.Counter(len(row) for row in rows if len(row) > 1 and _has_numbers(row))
+    return max(counts.values(), default=0)
+
+
+def _header_position(rows: list[Row], width: int) -> int | None:
+    """Among titles, names and units, the names fill the row and often include time or label."""
+
+    def likelihood(i: int) -> tuple[bool, bool, int]:
+        filled = sum(map(bool, rows[i]))
+        return 2 * filled > width, any(has_role(cell) for cell in rows[i]), filled
+
+    candidates = [i for i, row in enumerate(rows) if any(row) and not _is_gap(row)]
+    return max(candidates, key=likelihood, default=None)
+
+
+def _names(header: Row, data: list[Row]) -> Row:
+    width = len(data[0])
+    if len(header) == width - 1:
+        # Either the rows end with a separator, or they begin with a row name, as R writes them.
+        return ["", *header] if any(row[-1] for row in data) else [*header, ""]
+    if len(header) < width or any(header[width:]):
+        raise InputError(
+            f"There are {len(header)} names in the header, but {width} cells in the rows. "
+            "Give every column a name."
+        )
+    return header[:width]
+
+
+def _has_numbers(row: Row) -> bool:
+    if _starts_with_time(row):
+        return _any_number(row)
+    filled = [cell for cell in row if cell not in MISSING and not looks_like_time(cell)]
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
+    # Channels may have numbers for names, but then "time" or "label" gives the header away.
+    named = any(has_role(cell) for cell in filled if cell.lower() not in ("attack", "anomaly"))
+    return numbers > 0 and 2 * numbers >= len(filled) and not named
+
+
+def _any_number(row: Row) -> bool:
+    return any(_NUMBER.fullmatch(cell) for cell in row)
+
+
+def _is_gap(row: Row) -> bool:
+    """A row of data with no values."""
+    return _starts_with_time(row) or (any(row) and all(cell in MISSING for cell in row))
+
+
+def _starts_with_time(row: Row) -> bool:
+    return bool(row) and row[0][:1].isdigit() and looks_like_time(row[0])
+
+
+def _counts_columns(row: Row) -> bool:
+    """pandas saves unnamed columns under the header 0, 1, 2."""
+    cells = row[1:] if row[0] == "" else row
+    return len(cells) > 1 and cells == [str(i) for i in range(len(cells))]

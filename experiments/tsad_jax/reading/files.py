@@ -1,0 +1,140 @@
+"""Reading files: delimited text, plain or compressed, Parquet, xlsx and NumPy."""
+
+import bz2
+import codecs
+import contextlib
+import gzip
+import io
+import lzma
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tsad_common.errors import InputError
+from tsad_common.files import PathLike
+from tsad_jax.reading.columns import Columns
+from tsad_jax.reading.delimited import text_pieces
+from tsad_jax.reading.frames import ONE_SERIES, as_table, as_tables
+from tsad_jax.reading.table import Table
+
+_BROKEN = (EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
+_UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_CELLS_TO_A_PIECE, _SAMPLE_BYTES = 1 << 22, 1 << 16
+
+
+def read_tables(
+    path: Path,
+    given: Columns | None = None,
+    fitted: Columns | None = None,
+    encoding: str | None = None,
+) -> dict[str, Table]:
+    """One table per machine of a file; with `fitted`, of the channels that a model knows."""
+    with _naming(path):
+        if path.suffix.lower() == ".npy":
+            return {ONE_SERIES: as_table(np.load(path, mmap_mode="r"))}
+        return as_tables(_pieces(path, encoding, given and given.group), given, fitted)
+
+
+def read_table(path: PathLike, given: Columns | None = None, encoding: str | None = None) -> Table:
+    """The channels, times and labels of a file of one machine."""
+    return read_tables(Path(path), given, None, encoding)[ONE_SERIES]
+
+
+def read_frame(path: Path, encoding: str | None = None) -> pd.DataFrame:
+    """Every column of a file. Without a header, the columns are numbered from 0."""
+    with _naming(path):
+        if path.suffix.lower() == ".npy":
+            return pd.DataFrame(as_table(np.load(path)).values)
+        return pd.concat(_pieces(path, encoding))
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a small text file, plain or compressed."""
+    with _naming(path), _as_utf8(path, None) as stream:
+        return stream.read().decode("utf-8-sig").splitlines()
+
+
+def train_rows_in_name(path: Path) -> int | None:
+    """The N of a TSB-AD file name such as `..._tr_N_...`."""
+    match = re.search(r"_tr_(\d+)_", path.name)
+    return int(match[1]) if match else None
+
+
+def plain_name(name: str) -> str:
+    """A file's name without the suffix of its compression."""
+    return re.sub(r"\.(gz|bz2|xz|zip|zst)$", "", name)
+
+
+def _pieces(path: Path, encoding: str | None, verbatim: Any = None) -> Iterator[pd.DataFrame]:
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".pq"):
+        import pyarrow.parquet
+
+        file = pyarrow.parquet.ParquetFile(path)
+        if not file.metadata.num_rows:
+            raise InputError("There are no rows.")
+        rows = _CELLS_TO_A_PIECE // len(file.schema)
+        for batch in file.iter_batches(rows):
+            frame = batch.to_pandas()
+            numbered = frame.index.names == [None] and frame.index.dtype.kind in "iu"
+            yield frame.reset_index(drop=numbered)
+    elif suffix in (".xlsx", ".xlsm"):
+        # As text, a sheet's titles, units and totals are found as they are in any other file.
+        with pd.ExcelFile(path, engine="openpyxl") as book:
+            sheet = pd.read_excel(book, header=None, dtype=object)
+            others = book.sheet_names[1:]
+        if others:
+            warnings.warn(f"Only the first sheet of {path} is read, not {others}.", stacklevel=2)
+        text = sheet.to_csv(header=False, index=False)
+        yield from text_pieces(io.BytesIO(text.encode()), verbatim)
+    else:
+        with _as_utf8(path, encoding) as stream:
+            yield from text_pieces(stream, verbatim)
+
+
+@contextlib.contextmanager
+def _as_utf8(path: Path, encoding: str | None) -> Iterator[IO[bytes]]:
+    with _unpacked(path) as stream:
+        sample = b"".join(stream.readlines(_SAMPLE_BYTES))
+        if not sample.strip():
+            raise InputError("The file is empty.")
+        choices = [codecs.lookup(encoding).name] if encoding else ["utf_8", "utf_16", "cp1252"]
+        sample += stream.read(len(sample) % 2 * (b"\0" in sample))
+        text = charset_normalizer.from_bytes(sample, cp_isolation=choices, threshold=10).best()
+        if text is None or "\0" in str(text):
+            raise InputError("This is not text. Give CSV, Parquet, xlsx or .npy, or an --encoding.")
+        stream.seek(0)
+        plain = text.encoding == "utf_8"
+        yield stream if plain else codecs.EncodedFile(stream, "utf-8", text.encoding)
+
+
+def _unpacked(path: Path) -> Any:
+    if path.suffix.lower() != ".zip":
+        return _UNPACKERS.get(path.suffix.lower(), open)(path, "rb")
+    with zipfile.ZipFile(path) as archive:  # its member stays open
+        if len(members := archive.namelist()) != 1:
+            raise InputError(f"A zip file must hold one file, not {len(members)}.")
+        return archive.open(members[0])
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} mixes text encodings. Give one with --encoding.") from error
+    except (OSError, ValueError, LookupError, ImportError, pa.ArrowException, *_BROKEN) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error

@@ -1,0 +1,63 @@
+"""Rows that are kept in a temporary file, because they are too many to hold in memory."""
+
+import copy
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_BYTES_TO_A_CELL = 8
+
+
+class SpilledRows:
+    """A float64 array [T, C] that grows by `append`. Slicing its rows reads them."""
+
+    def __init__(self, channels: int) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the rows)
+        self._starts, self._channels = [0], channels
+        self._order: NDArray[np.intp] | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self._channels
+
+    def __len__(self) -> int:
+        return self._starts[-1] if self._order is None else len(self._order)
+
+    def append(self, columns: Sequence[NDArray[np.float64]]) -> None:
+        """Add a piece, given and stored column by column as the parser leaves it."""
+        self._file.writelines(np.ascontiguousarray(column).data for column in columns)
+        self._file.flush()
+        self._starts.append(self._starts[-1] + len(columns[0]))
+
+    def reordered(self, order: NDArray[np.intp]) -> "SpilledRows":
+        """A view of the rows numbered `order`."""
+        view = copy.copy(self)
+        view._order = order if self._order is None else self._order[order]
+        return view
+
+    def __getitem__(self, rows: slice) -> NDArray[np.float64]:
+        wanted = np.arange(*rows.indices(len(self))) if self._order is None else self._order[rows]
+        pieces = np.searchsorted(self._starts, wanted, "right") - 1
+        result = np.empty((self._channels, len(wanted)))
+        for piece in np.flatnonzero(np.bincount(pieces)):
+            start, stop = self._starts[piece : piece + 2]
+            # A mapping that lived on would keep every page it had touched in the process's memory.
+            offset, shape = (
+                _BYTES_TO_A_CELL * start * self._channels,
+                (self._channels, stop - start),
+            )
+            stored = np.memmap(self._file, np.float64, "r", offset, shape)
+            inside: Any = np.flatnonzero(pieces == piece)
+            source: Any = wanted[inside] - start
+            if self._order is None:
+                inside, source = slice(inside[0], inside[-1] + 1), slice(source[0], source[-1] + 1)
+            result[:, inside] = stored[:, source]
+        return result.T
+
+
+def reordered(values: Any, order: NDArray[np.intp]) -> Any:
+    """The rows numbered `order` of an array or of `SpilledRows`."""
+    return values.reordered(order) if isinstance(values, SpilledRows) else values[order]

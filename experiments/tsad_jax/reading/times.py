@@ -1,0 +1,185 @@
+"""Reading times, and putting rows in their order."""
+
+import contextlib
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pandas.tseries.api import guess_datetime_format
+
+from tsad_common.errors import InputError
+from tsad_jax.defaults import Dates
+
+Floats = NDArray[np.float64]
+
+EARLIEST_EPOCH, _LATEST_EPOCH = 3e8, 5e9
+"""Numbers in this range are taken for seconds since 1970: the years 1979 to 2128."""
+
+_HOUR = 3600.0
+_LONG_WEEKEND = 72 * _HOUR
+_SKIPPED_STEPS, _SKIPPED_SECONDS = 10, 600
+_OFTEN_REPEATED, _MOSTLY_READ, _TIMES_SAMPLED = 0.3, 0.99, 1000
+_TIMES_TO_A_PIECE = 1 << 20
+_DAY_AND_MONTH = re.compile(r"\d{1,2}([/.-])\d{1,2}\1(\d{4}|\d{2})\b")
+_ZONE = r"(\d|[AP]M) [A-Z]{3,4}$"
+_TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?", re.IGNORECASE)
+
+
+def as_seconds(
+    stamps: pd.Index, given: Dates | None, usual: Dates | None = None
+) -> tuple[Floats | None, Dates | None]:
+    """`stamps` as numbers, NaN where one cannot be read; and the order of day and month, if any.
+
+    Unless that order is `given`, the dates decide it. Failing that, it is the `usual` one.
+    """
+    if stamps.dtype.kind == "m":
+        return pd.TimedeltaIndex(stamps).total_seconds().to_numpy(), given
+    if stamps.dtype.kind == "M":
+        return _since_epoch(stamps), given
+    if stamps.dtype.kind in "iuf":
+        return _from_numbers(stamps.to_numpy(np.float64, na_value=np.nan)), given
+    if stamps.dtype != object:
+        with contextlib.suppress(pa.ArrowException):  # ISO times, without copying their text
+            return _from_iso(pa.array(stamps)), given
+    text = pd.Series(stamps.astype("string")).str.strip()
+    first = text.dropna().iloc[0] if text.notna().any() else ""
+    if re.search(_ZONE, first):  # its change shows as that of the clock
+        return as_seconds(pd.Index(text.str.replace(_ZONE, r"\1", regex=True)), given, usual)
+    if _TIME_OF_DAY.fullmatch(first):
+        if text.str.match(r"(2[4-9]|[3-9]\d|\d{3,}):\d\d:").any():  # time elapsed
+            return pd.to_timedelta(text, errors="coerce").dt.total_seconds().to_numpy(), given
+        seconds = _parsed("2000-01-01 " + text, False)
+        return seconds + 24 * _HOUR * _midnights(seconds), given
+    if not _DAY_AND_MONTH.match(first):
+        if re.fullmatch(r"[-+]?\d+([.,]\d+)?", first):
+            numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+            return as_seconds(pd.Index(numbers), given)
+        seconds = _parsed(text, False)
+        return (seconds if np.isfinite(seconds).any() else None), given
+    if given or re.match(r"\d+\.", first):  # nobody writes the month first with points
+        return _parsed(text, given != "month-first"), given
+    readings: dict[Dates, Floats] = {"day-first": _parsed(text, True)}
+    readings["month-first"] = _parsed(text, False)
+    ranked = sorted(readings, key=lambda order: _unevenness(readings[order]))
+    best, other = (readings[order] for order in ranked)
+    if re.match(r"\d\d([/-])\d\d\1\d\d\b", first):
+        year_first = _parsed("20" + text, False)
+        if _unevenness(year_first) < _unevenness(best):
+            return year_first, None
+    if _unevenness(best) < _unevenness(other):
+        return best, ranked[0]
+    if usual or np.array_equal(best, other, equal_nan=True):
+        return readings[usual or ranked[0]], usual
+    raise InputError(
+        f"Dates such as {first!r} read equally well with the day or the month first. "
+        "Say which, with --dates day-first or --dates month-first (in Python, Columns(dates=...))."
+    )
+
+
+def in_order(seconds: Floats) -> tuple[Floats, NDArray[np.intp] | None]:
+    """The times in order, and the row that each came from; None if no row has to move.
+
+    An hour that a clock change repeats stays where it is, and so does a row without a time.
+    """
+    if np.isnan(seconds).any():
+        seconds = pd.Series(seconds).ffill().bfill().to_numpy()
+    if (seconds[1:] >= seconds[:-1]).all():
+        return seconds, None
+    order = np.arange(len(seconds))
+    if np.sum(seconds[1:] < seconds[:-1]) > np.sum(seconds[1:] > seconds[:-1]):
+        order, seconds = order[::-1], seconds[::-1]
+    steps = np.diff(seconds)
+    usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0.0
+    back = np.flatnonzero(steps < 0)
+    # Swapped rows step back too, but between two long steps forward.
+    around = np.maximum(steps[np.maximum(back - 1, 0)], steps[np.minimum(back + 1, len(steps) - 1)])
+    slack = max(usual / 2 + 1, min(_SKIPPED_STEPS * usual, _SKIPPED_SECONDS))
+    turned = back[(np.abs(steps[back] + _HOUR - usual) <= slack) & (around < usual + slack)]
+    seconds = seconds + _HOUR * np.searchsorted(turned, np.arange(len(seconds)))
+    if len(back) > len(turned):
+        moved = np.argsort(seconds, kind="stable")
+        order, seconds = order[moved], seconds[moved]
+        if np.mean(seconds[1:] == seconds[:-1]) > _OFTEN_REPEATED:
+            raise InputError(
+                "The times start again and repeat, as if the file held several machines or runs. "
+                "Name the column that tells them apart with --group, or use --time none."
+            )
+    return seconds, None if (order[1:] > order[:-1]).all() else order
+
+
+def _parsed(text: pd.Series, day_first: bool) -> Floats:
+    """Seconds since 1970, by the format of the first time, and cell by cell where that fails."""
+    try:
+        return _from_iso(pa.array(text))
+    except pa.ArrowInvalid:
+        first = text.dropna().iloc[0]
+    seconds, ordered = np.full(len(text), np.nan), _DAY_AND_MONTH.match(first)
+    with warnings.catch_warnings(action="ignore"):
+        form = guess_datetime_format(first, dayfirst=day_first)
+        if ordered:
+            # The guess quietly swaps day and month to fit, and gives up on some hours and years.
+            parts = ("%d", "%m") if day_first else ("%m", "%d")
+            date = ordered[1].join([*parts, "%Y" if len(ordered[2]) == 4 else "%y"])
+            clock = first[ordered.end() :]
+            half = re.search(r"[AP]M$", clock, re.IGNORECASE)
+            fields = iter(["%I" if half else "%H", "%M", "%S"])
+            form = date + re.sub(r"\d+", lambda _: next(fields, "%f"), clock)
+            form = form[:-2] + "%p" if half else form
+        if form and "%f" not in form:  # several times faster than pandas
+            times = pc.strptime(pa.array(text), form, "s", error_is_null=True)
+            seconds = _since_epoch(pd.Index(times.to_pandas()))
+        elif form:
+            seconds = _since_epoch(pd.to_datetime(text, format=form, errors="coerce", utc=True))
+        left = np.isnan(seconds) & text.str.contains(r"\d").to_numpy(bool, na_value=False)
+        if ordered:
+            left &= text.str.extract(r"(\d+)\D(\d+)")[int(day_first)].astype(float).to_numpy() <= 12
+        if left.any():
+            options = {"format": "mixed", "dayfirst": day_first, "errors": "coerce", "utc": True}
+            seconds[left] = _since_epoch(pd.to_datetime(text[left], **options))
+    return seconds
+
+
+def _from_iso(text: Any) -> Floats:
+    seconds = np.empty(len(text))
+    for start in range(0, len(text), _TIMES_TO_A_PIECE):
+        piece = text[start : start + _TIMES_TO_A_PIECE].cast(pa.timestamp("us")).cast(pa.int64())
+        seconds[start : start + len(piece)] = piece.to_numpy(zero_copy_only=False) / 1e6
+    return seconds
+
+
+def _since_epoch(times: pd.Index | pd.Series) -> Floats:
+    moments = pd.DatetimeIndex(times).values  # in UTC
+    return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+
+def _from_numbers(values: Floats) -> Floats:
+    """Dates such as 20240301, and fractions of a second since 1970, become seconds."""
+    first = values[:_TIMES_SAMPLED]
+    size = np.nanmedian(first) if np.isfinite(first).any() else 0
+    for digits, form in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
+        if 1.99 < size / 10 ** (digits - 1) < 2.1:  # the years 1990 to 2099
+            text = pd.Series(values).round().astype("Int64").astype("string")
+            seconds = _since_epoch(pd.to_datetime(text, format=form, errors="coerce"))
+            if np.isfinite(seconds).mean() > _MOSTLY_READ:
+                return seconds
+    units = (unit for unit in (1e3, 1e6, 1e9) if EARLIEST_EPOCH < size / unit < _LATEST_EPOCH)
+    return values / next(units, 1)
+
+
+def _midnights(seconds: Floats) -> Floats:
+    """How often a time of day has passed midnight, forwards or backwards."""
+    steps = np.nan_to_num(np.diff(seconds, prepend=seconds[:1]))
+    return np.cumsum(-np.round(steps / (24 * _HOUR)))
+
+
+def _unevenness(seconds: Floats) -> tuple[int, int]:
+    """The times that cannot be read, then the steps that are far from the usual one."""
+    steps = np.diff(seconds[np.isfinite(seconds)])
+    usual = np.median(steps) if len(steps) else 0
+    far = np.abs(steps - usual) > max(abs(usual), _LONG_WEEKEND)
+    return int(np.isnan(seconds).sum()), int(far.sum())

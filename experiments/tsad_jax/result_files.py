@@ -1,0 +1,89 @@
+"""Writing a run's results. Nothing in the folder changes until all of them are ready."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from tsad_common.errors import InputError
+from tsad_common.files import replacing
+from tsad_jax.findings import Findings
+
+FILES = ("scores.csv", "events.csv", "report.html")
+_ROWS_TO_A_WRITE = 1 << 20
+
+
+def check_writable(out: Path, inputs: tuple[Path | None, ...] = ()) -> None:
+    """Refuse, before any long work, a folder that cannot take results or whose results are read."""
+    for path in filter(None, inputs):
+        if path.resolve() in [(out / name).resolve() for name in (*FILES, "")]:
+            raise InputError(f"The results would overwrite {path}. Choose another --out.")
+    for name in FILES:
+        if (out / name).is_dir():
+            raise InputError(f"{out / name} is a folder. Move it, or choose another --out.")
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {out}: {error.strerror}. Choose another --out."
+        ) from None
+
+
+def write_results(out: Path, found: Findings, title: str | None, model: Path | None) -> None:
+    """Write `scores.csv` and `events.csv`; `report.html` if it has a `title`; and the `model`."""
+    out.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+
+        def staged(name: str) -> Path:
+            return stack.enter_context(replacing(out / name))
+
+        _write_scores(found, staged("scores.csv"))
+        write_events(found.event_table(), staged("events.csv"))
+        if title is not None:
+            from tsad_jax.report import render  # Plotly is slow to import
+
+            staged("report.html").write_text(render(title, found), encoding="utf-8")
+        if model is not None:
+            found.model.save(model)
+    if title is None:  # an earlier run's report would not match these scores
+        (out / "report.html").unlink(missing_ok=True)
+
+
+def write_events(events: pd.DataFrame, path: Path) -> None:
+    """Write a table of events, with semicolons between the channels."""
+    write_csv(events.assign(channels=["; ".join(names) for names in events["channels"]]), path)
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """Write `frame`, with a quote before any text that a spreadsheet would run as a formula."""
+    text = frame.select_dtypes(include=["object", "string"])
+    safe = frame.assign(**{name: _inert(column) for name, column in text.items()})
+    safe.to_csv(path, index=False, header=list(_inert(frame.columns)), lineterminator="\n")
+
+
+def _write_scores(found: Findings, path: Path) -> None:
+    """One line per row, in the source's order. Arrow writes ten times as fast as pandas."""
+    table, alarms = found.table, found.model.rules.alarms(found.scores).view(np.int8)
+    order = None if table.order is None else np.argsort(table.order)
+    with path.open("wb") as file:
+        file.write(b"time,score,alarm\n" if table.columns.time else b"row,score,alarm\n")
+        for start in range(0, len(table), _ROWS_TO_A_WRITE):
+            cut = slice(start, start + _ROWS_TO_A_WRITE)
+            rows = cut if order is None else order[cut]
+            stamps, quoting = table.index[rows], "none"
+            if stamps.dtype.kind not in "iuf":
+                stamps = _inert(stamps)
+                quoting = "needed" if stamps.str.contains('[",\r\n]', na=False).any() else "none"
+            piece = pa.table([pa.array(stamps), found.scores[rows], alarms[rows]], list("tsa"))
+            options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+            pyarrow.csv.write_csv(piece, file, options)
+
+
+def _inert(text: Any) -> Any:
+    return text.astype("string").str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)

@@ -1,0 +1,1 @@
+"""Running a method: compiled programs and their caches, fitting, and scoring in blocks."""

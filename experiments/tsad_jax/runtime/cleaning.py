@@ -1,0 +1,72 @@
+"""From a table's values to what a method expects: finite, centred float32."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Leaves float32 room to subtract and sum.
+LARGEST = 1e30
+_CELLS_TO_A_PIECE = 1 << 17
+_NAMES_SHOWN = 8
+
+
+def centre_of(runs: list[NDArray[Any]]) -> NDArray[np.float64]:
+    """A middle value that each channel really takes, so that a constant one centres to zero."""
+    centre = np.zeros(runs[0].shape[1])
+    for channel in range(len(centre)):
+        column = np.concatenate([run[:, channel] for run in runs], dtype=np.float64)
+        if (column := column[np.isfinite(column)]).size:
+            centre[channel] = np.partition(column, len(column) // 2)[len(column) // 2]
+    return centre
+
+
+def filled(values: NDArray[Any], last: NDArray[np.float64]) -> NDArray[Any]:
+    """`values` with each missing or infinite cell holding the last good one, or else `last` [C]."""
+    if (good := np.isfinite(values)).all():
+        return values
+    source = np.maximum.accumulate(good * np.arange(1, len(values) + 1)[:, None])
+    return np.take_along_axis(np.vstack([last, values]), source, axis=0)
+
+
+def centred(values: NDArray[Any], centre: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Subtract in float64, so that small changes of large values survive the cast."""
+    moved = values - centre
+    return moved.clip(-LARGEST, LARGEST, out=moved).astype(np.float32, order="C")
+
+
+def warn_of_missing(missing: NDArray[Any], rows: int, names: list[str]) -> None:
+    """Name the channels that have `missing` [C] cells."""
+    counts = [f"{names[i]!r} ({missing[i]} of {rows})" for i in np.flatnonzero(missing)]
+    if counts:
+        shown = ", ".join(counts[:_NAMES_SHOWN]) + (", ..." if len(counts) > _NAMES_SHOWN else "")
+        warnings.warn(
+            f"Missing or infinite cells were filled from earlier rows: {shown}.", stacklevel=2
+        )
+
+
+class CleanRows:
+    """`values`, filled and centred as they are sliced, so that a long series is never copied."""
+
+    def __init__(self, values: Any, centre: NDArray[np.float64], names: list[str]) -> None:
+        self._values, self._centre, self._last = values, centre, [centre]
+        self._piece = max(_CELLS_TO_A_PIECE // len(centre), 1)
+        missing = np.zeros(len(centre), int)
+        for start in range(0, len(values), self._piece):
+            piece = values[start : start + self._piece]
+            if (whole := filled(piece, self._last[-1])) is not piece:
+                missing += np.sum(~np.isfinite(piece), axis=0)
+            self._last.append(np.array(whole[-1], np.float64))
+        self._complete = not missing.any()
+        warn_of_missing(missing, len(values), names)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, rows: slice) -> NDArray[np.float32]:
+        if self._complete:
+            return centred(self._values[rows], self._centre)
+        piece, skip = divmod(rows.start or 0, self._piece)
+        values = filled(self._values[piece * self._piece : rows.stop], self._last[piece])
+        return centred(values[skip:], self._centre)

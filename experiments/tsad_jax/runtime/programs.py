@@ -1,0 +1,107 @@
+"""Compiling the methods' functions for a few fixed shapes, and timing that apart from running."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from tsad_common.backend import on_cpu
+from tsad_common.chunks import CONTEXTS_TO_A_CHUNK
+from tsad_common.config import MethodConfig
+from tsad_jax.runtime.program_cache import without_tracing
+
+_CELLS_TO_A_BLOCK = 1 << 19
+_ROWS_TO_A_BLOCK = 1 << 15
+_FEWEST_ROWS = 1024
+# A CPU program takes about a thousand memory mappings, and Linux allows a process 65,530.
+_PROGRAMS_KEPT = 24
+
+
+@dataclasses.dataclass
+class Seconds:
+    """Time spent so far."""
+
+    compiling: float = 0.0
+    fitting: float = 0.0
+    scoring: float = 0.0
+
+    @contextlib.contextmanager
+    def spent(self, activity: str) -> Iterator[None]:
+        """Add the time that a block takes to the field `activity`."""
+        start = time.perf_counter()
+        yield
+        setattr(self, activity, getattr(self, activity) + time.perf_counter() - start)
+
+
+class Program:
+    """A method's `fit`, `score` or `explain`, compiled for series of at most `shape[0]` rows.
+
+    Compiling goes on in the background, so that the next program can be traced meanwhile.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], first: Any, shape: tuple[int, int], **static: Any
+    ) -> None:
+        traced = jax.jit(lambda first, x, ids: function(first, x, segments=ids, **static))
+        given = first, *map(jax.ShapeDtypeStruct, (shape, shape[:1]), (np.float32, np.int32))
+        # Callbacks and meshes belong to one process.
+        if static.get("progress") is None and "devices" not in static:
+            name = f"{function.__module__}.{function.__name__}{static}"
+            traced = without_tracing(traced, given, name)
+        lowered = traced.lower(*given)
+        self.rows, self.result_shapes = shape[0], lowered.out_info
+        pool = ThreadPoolExecutor(1)
+        self.ready = pool.submit(lowered.compile, _compiler_options(static["config"])).result
+        pool.shutdown(wait=False)
+
+    def __call__(self, first: Any, series: NDArray[np.float32], segments: NDArray[np.int32]) -> Any:
+        """The result, in NumPy arrays, for the key or state `first` and `series` once padded."""
+        extra = self.rows - len(series)
+        padded = np.concatenate([series, np.zeros((extra, series.shape[1]), np.float32)])
+        ids = np.concatenate([segments, np.full(extra, -1, np.int32)])
+        return jax.device_get(self.ready()(first, padded, ids))
+
+
+def program(
+    function: Callable[..., Any], first: Any, shape: tuple[int, int], **static: Any
+) -> Program:
+    """The `Program` for these arguments, reused if an earlier `first` had the same shapes."""
+    leaves, structure = jax.tree.flatten(first)
+    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    return _program(function, structure, shapes, shape, **static)
+
+
+@functools.lru_cache(_PROGRAMS_KEPT)
+def _program(
+    function: Callable[..., Any], structure: Any, leaves: Any, shape: tuple[int, int], **static: Any
+) -> Program:
+    return Program(function, jax.tree.unflatten(structure, leaves), shape, **static)
+
+
+def round_up(rows: int) -> int:
+    """The next power of two, so that a new length seldom means a new shape."""
+    return max(1 << (rows - 1).bit_length(), _FEWEST_ROWS)
+
+
+def block_rows(config: MethodConfig, channels: int) -> int:
+    """The one length, context included, at which a model's series are scored."""
+    context = sum(config.context) + config.phase
+    rows = min(_CELLS_TO_A_BLOCK // channels, _ROWS_TO_A_BLOCK)
+    return round_up(max(rows, CONTEXTS_TO_A_CHUNK * context))
+
+
+def _compiler_options(config: MethodConfig) -> dict[str, Any]:
+    """On CPU these halve the compile time, but can slow recurrent networks as much."""
+    if not on_cpu() or not config.compile_bound:
+        return {}
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    if jax.__version_info__ < (0, 11):  # the option is gone from later versions
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options

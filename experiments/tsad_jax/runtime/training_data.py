@@ -1,0 +1,83 @@
+"""Training rows, in the form in which a method takes them."""
+
+import dataclasses
+import hashlib
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsad_common.config import MethodConfig
+from tsad_common.contract import require_channels, require_rows
+from tsad_jax.reading.columns import Columns
+from tsad_jax.reading.frames import as_table
+from tsad_jax.reading.table import Table, channel_names
+from tsad_jax.runtime.cleaning import CleanRows, centre_of
+
+_NORMAL_QUANTILES, _ROWS_SAMPLED = (0.005, 0.995), 20_000
+_RUNS_SHOWN = 20
+
+
+class TrainingData:
+    """One series or a list of them, with their runs end to end, filled and centred.
+
+    Attributes:
+        rows: All the rows, [T, C].
+        starts: The first row of each run.
+        lengths: The rows in each run.
+        centre: What was subtracted from each channel, [C].
+        names: The channel names, if they have any.
+        columns: The roles of the first series' columns, with the gap that ends a run.
+    """
+
+    def __init__(self, train: Any, given: Columns | None = None) -> None:
+        several = isinstance(train, list | tuple) and len(train) > 0
+        several = several and (isinstance(train[0], Table) or np.ndim(train[0]) == 2)
+        first = as_table(train[0] if several else train, given)
+        tables = [
+            first,
+            *(as_table(x, given, first.columns) for x in (train[1:] if several else ())),
+        ]
+        for table in tables:
+            require_channels(table.values.shape[1], first.values.shape[1])
+        gap = first.columns.max_gap or max(tables, key=len).usual_gap()
+        self.names, self.columns = first.names, dataclasses.replace(first.columns, max_gap=gap)
+        self.centre = centre_of([table.values[:] for table in tables])
+        names = channel_names(first.names, len(self.centre))
+        self.rows = np.concatenate([CleanRows(t.values, self.centre, names)[:] for t in tables])
+        self.lengths = [int(n) for t in tables for n in np.diff(t.run_starts(gap), append=len(t))]
+        self.starts = np.cumsum([0, *self.lengths[:-1]])
+
+    def normal_range(self) -> NDArray[np.float64]:
+        """Between which two values 99% of each channel lies, [2, C]."""
+        sample = self.rows[:: -(-len(self.rows) // _ROWS_SAMPLED)]
+        return np.quantile(sample, _NORMAL_QUANTILES, axis=0) + self.centre
+
+    def suit(self, config: MethodConfig) -> MethodConfig:
+        """`config` with windows that suit these runs. Refuses or reports runs that are short."""
+        config = config.suited_to(self.lengths)
+        require_a_run(self.lengths, config.min_train_rows, "Training")
+        if short := [rows for rows in self.lengths if rows < config.min_rows][:_RUNS_SHOWN]:
+            reason = f"the window needs {config.min_rows}"
+            warnings.warn(
+                f"Training runs of {short} rows are too short to use: {reason}.", stacklevel=2
+            )
+        return config
+
+    def segments(self, config: MethodConfig) -> NDArray[np.int32]:
+        """Each row's run id, with runs that are too short marked as padding."""
+        ids = [i if rows >= config.min_rows else -1 for i, rows in enumerate(self.lengths)]
+        return np.repeat(np.array(ids, np.int32), self.lengths)
+
+    def identity(self, config: MethodConfig) -> str:
+        """A hash of everything but the key that decides a fit."""
+        settings = f"{type(config).__module__}{config}{self.lengths}".encode()
+        return hashlib.sha256(settings + self.rows.tobytes()).hexdigest()
+
+
+def require_a_run(lengths: Sequence[int], needed: int, purpose: str) -> None:
+    """Refuse runs of which none is long enough for `purpose`."""
+    note = f" (in one of {len(lengths)} runs; gaps in time over max-gap end a run)"
+    require_rows(max(lengths), needed, purpose + note if len(lengths) > 1 else purpose)

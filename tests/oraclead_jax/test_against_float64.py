@@ -1,0 +1,184 @@
+"""The network, loss and scores against a plain float64 NumPy version."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
+from scipy.spatial.distance import cdist
+from scipy.special import expit, softmax
+from scipy.stats import gmean
+
+import oraclead_jax
+from oraclead_jax import Batch, Config
+from oraclead_jax.network import forward
+from tsad_common.nn.recurrent import tanh
+
+PAPER = Config.paper(hidden=8, heads=2, window=5, batch=6, epochs=2)
+KEY = jax.random.key(0)
+init = jax.jit(oraclead_jax.init, static_argnums=(1, 2))
+train_step = jax.jit(oraclead_jax.train_step, static_argnums=2)
+
+
+def lstm(kernels, inputs, start):
+    for kernel in kernels:
+        hidden, cell, outputs = start, np.zeros_like(start), []
+        for x in inputs:
+            i, f, g, o = np.split(kernel[:, :-1] @ np.r_[x, hidden] + kernel[:, -1], 4)
+            cell = expit(f) * cell + expit(i) * np.tanh(g)
+            hidden = expit(o) * np.tanh(cell)
+            outputs.append(hidden)
+        inputs = np.array(outputs)
+    return inputs
+
+
+def network(params, window, config):
+    """One window's errors [L, C] and distances [C, C]."""
+    encoder, decoder = (
+        {name: np.asarray(x, float) for name, x in params[part].items()}
+        for part in ("encoder", "decoder")
+    )
+    own = [0 if config.shared else channel for channel in range(window.shape[1])]
+
+    def kernels(weights, i):
+        return [weights[f"lstm{layer}"][i] for layer in range(config.layers)]
+
+    c = []
+    for channel, i in enumerate(own):
+        start = encoder["identity"][channel, :, 0] if config.shared else np.zeros(config.hidden)
+        states = lstm(kernels(encoder, i), window[:-1, channel, None], start)
+        c.append(softmax(states @ encoder["pool"][i]) @ states)
+    c = np.array(c)
+    projected = (
+        c @ encoder["query"] + encoder["query_bias"][0],
+        c @ encoder["key"],
+        c @ encoder["value"],
+    )
+    heads = zip(*(np.split(x, config.heads, axis=1) for x in projected), strict=True)
+    mixed = np.hstack([softmax(q @ k.T / np.sqrt(q.shape[1]), axis=1) @ v for q, k, v in heads])
+    c = config.residual * c + mixed @ encoder["out"] + encoder["out_bias"][0]
+    rebuilt = [
+        lstm(kernels(decoder, i), np.zeros((len(window), 0)), start) @ decoder["head"][i, :-1]
+        + decoder["head"][i, -1]
+        for i, start in zip(own, c, strict=True)
+    ]
+    return np.transpose(rebuilt) - window, cdist(c, c)
+
+
+def lively(config):
+    """Starting weights are so small that attention is uniform, which would test little."""
+    state = init(KEY, 3, config)
+    return state._replace(params=jax.tree.map(lambda x: 4 * x, state.params))
+
+
+@pytest.fixture(scope="module")
+def windows():
+    return np.random.default_rng(0).normal(size=(6, 5, 3)).astype(np.float32)
+
+
+@pytest.mark.parametrize("config", [PAPER, Config(window=5)], ids=["paper", "default"])
+def test_network(windows, config):
+    params = lively(config).params
+    errors, c = jax.jit(forward, static_argnums=2)(params, windows, config)
+    for window, error, one in zip(windows, errors, c, strict=True):
+        expected = network(params, window, config)
+        np.testing.assert_allclose(error, expected[0], atol=1e-4)
+        np.testing.assert_allclose(oraclead_jax.pairwise_distances(one), expected[1], atol=1e-4)
+
+
+def test_the_loss_and_the_sls_over_two_epochs(windows, monkeypatch):
+    monkeypatch.setattr(Config, "block", lambda *_: 4)  # so that blocks are summed
+    state, frozen = lively(PAPER), {"learning_rate": 0.0}
+    errors, d = map(np.array, zip(*(network(state.params, w, PAPER) for w in windows), strict=True))
+    plain = (errors[:, -1] ** 2).sum(axis=1) + 0.1 * (errors[:, :-1] ** 2).sum(axis=(1, 2))
+    sls = np.r_[d, d[:2]].mean(axis=0)
+
+    state, loss = train_step(state, Batch(windows, np.ones(6, bool), False), PAPER, frozen)
+    assert loss == pytest.approx(plain.mean(), rel=1e-4)
+    state, loss = train_step(state, Batch(windows, np.arange(6) < 2, True), PAPER, frozen)
+    assert loss == pytest.approx(plain[:2].mean(), rel=1e-4)
+    np.testing.assert_allclose(state.statistics["sls"], sls, atol=1e-4)
+    state, loss = train_step(state, Batch(windows, np.ones(6, bool), True), PAPER, frozen)
+    assert loss == pytest.approx(plain.mean() + 3 * ((d - sls) ** 2).mean(), rel=1e-4)
+    np.testing.assert_allclose(state.statistics["sls"], d.mean(axis=0), atol=1e-4)
+
+
+def test_scores_blame_and_deviation_matrix(waves):
+    config, train, test = PAPER.replace(batch=1024), waves(200), waves(30, seed=1)
+    state, info = oraclead_jax.fit(KEY, train, config)  # fewer windows than one batch
+    assert info.ok and info.losses.shape == (2,) and info.losses[1] < info.losses[0]
+    state["params"] = lively(config).params
+    rows = np.pad((test - train.mean(0)) / train.std(0), ((4, 0), (0, 0)), mode="edge")
+    found = [network(state["params"], rows[t : t + 5], config) for t in range(30)]
+    prediction = np.array([np.abs(errors[-1]).mean() for errors, _ in found])
+    matrices = np.abs([d - np.asarray(state["sls"]) for _, d in found])
+    deviation = np.linalg.norm(matrices, axis=(1, 2))
+
+    def check(value, expected):
+        np.testing.assert_allclose(value, expected, atol=1e-4 * expected.max())
+
+    expected = {"product": prediction * deviation, "prediction": prediction, "deviation": deviation}
+    damping = np.minimum(np.arange(1, 31) / 5, 1) ** 4
+    for name, scores in expected.items():
+        check(oraclead_jax.score(state, test, config.replace(score=name)), damping * scores)
+    weights, relation = jax.device_get((state["channel_weights"], state["relation"]))
+    errors = np.abs([errors[-1] for errors, _ in found]) * np.sqrt(weights["error"])
+    surprise = ((rows[4:] - relation["mean"]) @ relation["given_others"]) ** 2 * weights["relation"]
+    balanced = (gmean(1 + errors, axis=1) - 1) * deviation**0.5 * (surprise.mean(1) + 0.01) ** 0.25
+    check(oraclead_jax.score(state, test, config.replace(score="balanced")), damping * balanced)
+    check(oraclead_jax.explain(state, test, config), matrices.sum(axis=2))
+    check(oraclead_jax.deviation_matrix(state, test, config, 7), matrices[7])
+    check(oraclead_jax.deviation_matrix(state, test, config, 2, 25), matrices[2:25].mean(axis=0))
+
+
+@given(st.integers(0, 999), st.sampled_from(["l2", "l1", "cosine"]))
+def test_distances(seed, distance):
+    c = np.random.default_rng(seed).normal(size=(5, 4)).astype(np.float32)
+    metric = {"l2": "euclidean", "l1": "cityblock", "cosine": "cosine"}[distance]
+    found = oraclead_jax.pairwise_distances(c, distance)
+    np.testing.assert_allclose(found, cdist(c, c, metric), atol=1e-4)
+    assert not np.diag(found).any()
+
+
+@pytest.mark.parametrize("distance", ["l2", "l1", "cosine"])
+@pytest.mark.parametrize(
+    "c", [np.zeros((3, 2)), np.ones((3, 2)), np.array([[1.0, 2], [1, 2], [0, 5]])]
+)
+def test_gradients_are_finite_when_embeddings_coincide(c, distance):
+    def total(c):
+        d, sls = oraclead_jax.pairwise_distances(c, distance), np.zeros((3, 3), np.float32)
+        return oraclead_jax.sls_deviation_loss(d, sls + 1) + oraclead_jax.deviation_score(d, sls)
+
+    assert np.isfinite(jax.grad(total)(c)).all()
+
+
+@given(st.integers(0, 999), st.sampled_from([1e-3, 1.0, 10.0, 1e30]))
+def test_tanh(seed, scale):
+    x = scale * np.random.default_rng(seed).normal(size=1000).astype(np.float32)
+    np.testing.assert_allclose(tanh(x), np.tanh(x.astype(float)), rtol=6e-7)
+    assert np.isnan(tanh(np.float32("nan")))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [PAPER, PAPER.replace(hidden=32), Config(window=5)],
+    ids=["paper", "unrolled", "default"],
+)
+def test_the_hand_written_gradient_matches_finite_differences(windows, config):
+    def loss(params):
+        errors = np.array([network(params, w, config)[0] for w in windows])
+        return ((errors[:, -1] ** 2).sum() + 0.1 * (errors[:, :-1] ** 2).sum()) / len(windows)
+
+    state = lively(config)
+    stepped, _ = train_step(state, Batch(windows, np.ones(6, bool), False), config)
+    gradient = ravel_pytree(state.params)[1](stepped.optimiser.mu / 0.1)  # Adam's first moment
+    params, rng = (
+        jax.tree.map(lambda x: np.asarray(x, float), state.params),
+        np.random.default_rng(0),
+    )
+    for part, name in [(outer, inner) for outer in params for inner in params[outer]]:
+        step = 1e-6 * rng.normal(size=params[part][name].shape)
+        moved = params | {part: params[part] | {name: params[part][name] + step}}
+        expected = np.sum(np.asarray(gradient[part][name]) * step)
+        assert loss(moved) - loss(params) == pytest.approx(expected, rel=2e-3, abs=1e-10)

@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tsad_jax import Detector, InputError, auto
+
+NAMES = ["a", "b", "c", "d"]
+
+
+@pytest.fixture(scope="module")
+def frame(waves):
+    def make(rows, seed=0):
+        return pd.DataFrame(waves(rows, 4, seed).astype(float), columns=NAMES)
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def detector(frame):
+    return Detector().fit(frame(2000))
+
+
+def test_any_length_scores_without_compiling_and_blocks_join_exactly(detector, frame, monkeypatch):
+    long = frame(70_000, 1)
+    monkeypatch.setattr("tsad_jax.runtime.programs.Program", None)
+    scores, after = detector.decision_function(long), detector.config_.context.after
+    for rows in (96, 1003, 33_000):
+        part = detector.decision_function(long[:rows])
+        assert part.shape == (rows,) and detector.explain(long[:rows]).shape == (rows, 4)
+        np.testing.assert_allclose(part[:-after], scores[:rows][:-after], rtol=1e-5)
+    whole = auto.score(detector.state_, long.to_numpy() - detector.centre_, detector.config_)
+    np.testing.assert_allclose(scores, whole, rtol=1e-3)
+    assert np.mean(scores > detector.threshold_) < 0.005
+
+
+def test_a_clean_series_has_no_events(detector, frame):
+    events = detector.detect(frame(400, 3))
+    assert events.empty and list(events) == ["start", "end", "peak", "severity", "channels"]
+
+
+def test_alarm_rules_and_labelled_validation_data(frame, tmp_path):
+    test = frame(2000, 1).assign(label=0)
+    for start, stop, size in ((300, 305, 1.5), (700, 760, 5), (1300, 1360, 2), (1700, 1760, 5)):
+        test.loc[start:stop, "a"] += size
+        test.loc[start:stop, "label"] = 1
+    detector = Detector("pca", sigmas=1000).fit(frame(2000))
+    assert len(detector.detect(test)) < 4
+    assert len(detector.tune_threshold(test).detect(test)) >= 3
+    detector.set_params(min_duration=30, merge_gap=400).save(tmp_path)
+    (event,) = Detector.load(tmp_path).detect(test[:1100]).itertuples()
+    assert event.end == 760
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda _: Detector("vase"), "Unknown method 'vase'. Did you mean 'vace'"),
+        (lambda _: Detector(preset="fast"), "Unknown preset"),
+        (lambda _: Detector(seed=-1), "seed"),
+        (lambda _: Detector().fit(np.zeros((50, 2))), r"at least \d+ .* 50 were given"),
+        (lambda _: Detector().fit(np.zeros((0, 2))), "0 were given"),
+        (lambda _: Detector().fit(np.zeros((500, 2, 2))), "shape"),
+        (lambda _: Detector().fit(np.zeros((3, 5000))), "5000 channels"),
+        (lambda _: Detector().fit("data.csv"), "array or a DataFrame"),
+        (lambda d: d.predict(np.zeros((500, 3))), "4 channels, but the data has 3"),
+        (lambda d: d.predict(np.zeros((95, 4))), "at least 96 .* 95 were given"),
+    ],
+)
+def test_mistakes(detector, use, message):
+    with pytest.raises(InputError, match=message):
+        use(detector)

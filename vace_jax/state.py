@@ -1,0 +1,74 @@
+"""What `fit` learns."""
+
+from typing import NotRequired, TypedDict
+
+from jax import Array
+
+from tsad_common.evidence import Parts, Relation
+from tsad_common.gaussian import Gaussian
+from tsad_common.nn.weights import Params
+from tsad_common.scaling import Scaling
+
+
+class Bank(TypedDict):
+    """Typical directions of the training data, in an array of fixed capacity.
+
+    Attributes:
+        members: Vectors of length 1, [K, D].
+        mask: Which of them exist, [K].
+    """
+
+    members: Array
+    mask: Array
+
+
+class Reference(TypedDict):
+    """What normal patches look like.
+
+    Attributes:
+        embedding: The Gaussian of their embeddings, unless `position` is "bank".
+        core_set: Some of their embeddings, if it is.
+        velocity: The prototypes of the directions in which they move.
+        level: Each channel's Gaussian of its long and its short features; the means are [2, C, E].
+        relation: How the channels move together.
+    """
+
+    embedding: NotRequired[Gaussian]
+    core_set: NotRequired[Bank]
+    velocity: Bank
+    level: Gaussian
+    relation: Relation
+
+
+class Trained(TypedDict):
+    """The trained encoder, with all that it takes to embed a series.
+
+    Attributes:
+        scaling: The statistics of each channel in training.
+        network: The `params` and `batch_stats` of the `Encoder`.
+        patch_rows: As many entries as a patch has rows after any shortening. Scoring must know that
+            number while it is traced, so it is kept as a shape.
+    """
+
+    scaling: Scaling
+    network: dict[str, Params]
+    patch_rows: Array
+
+
+class State(Trained):
+    """A fitted VACE: the fields of `Trained`, and those that turn embeddings into scores.
+
+    Attributes:
+        reference: What normal patches look like.
+        channel_weights: The weight of each channel's long, short and relation evidence, [3, C].
+        outlier_weights: Scales each channel's surprise in a single row to 1 at its limit, [C].
+        calibration: For `position` and `direction`, the held-out `mean`, and the `origin` and
+            `unit` that normalise them.
+        threshold: A row raises an alarm when its score is above this scalar.
+    """
+
+    reference: Reference
+    channel_weights: Array
+    outlier_weights: Array
+    calibration: dict[str, Parts]
+    threshold: Array

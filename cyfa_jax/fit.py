@@ -17,7 +17,7 @@ from tsad_common import training
 from tsad_common.alarms.stuck import live_channels
 from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.causal import Autoencoder, judge_held_out
-from tsad_common.contract import FitInfo, Hyper, checked_series, fit_status, resolve_hyper
+from tsad_common.contract import FitInfo, Hyper, Segments, checked_series, fit_status, resolve_hyper
 from tsad_common.evidence import fit_relation, fit_weights
 from tsad_common.folds import held_out_split
 from tsad_common.sampling import batches_per_epoch, pick, uniform
@@ -74,7 +74,7 @@ def fit(
     train: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
@@ -97,9 +97,8 @@ def fit(
     scale = fit_robust_scaling if config.scaling == "robust" else fit_scaling
     scaling = scale(values, runs.fits(1))
     rows = standardise(values, scaling)
-    held, allowed = held_out_split(
-        runs, config.holdout, config.window, _WINDOWS_TO_A_HELD_OUT_BLOCK * config.window
-    )
+    shortest = _WINDOWS_TO_A_HELD_OUT_BLOCK * config.window
+    held, allowed = held_out_split(runs, config.holdout, config.window, shortest)
     allowed &= runs.before % config.stride == 0
 
     if config.steps:
@@ -135,6 +134,5 @@ def fit(
     spread = jnp.sqrt(parts["code"].var(0, where=has_score[:, None]).mean())
     collapsed = (spread < _COLLAPSED) & (rows.var(0, where=has_score[:, None]).mean() > _VARIED)
     status = fit_status(state, values, allowed.any() & has_score.any(), diverged_at, collapsed)
-    return state, FitInfo(
-        status, diverged_at, losses, held_out, has_score, {"latent_spread": spread}
-    )
+    diagnostics = {"latent_spread": spread}
+    return state, FitInfo(status, diverged_at, losses, held_out, has_score, diagnostics)

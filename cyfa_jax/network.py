@@ -27,9 +27,8 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         config, hidden = self.config, self.config.hidden
-        specs = _layer("conv0", (_WIDTH, x.shape[-1], hidden)) | _layer(
-            "conv1", (_WIDTH, hidden, hidden)
-        )
+        specs = _layer("conv0", (_WIDTH, x.shape[-1], hidden))
+        specs |= _layer("conv1", (_WIDTH, hidden, hidden))
         if config.encoder == "gru":
             specs |= _layer("gru_input", (hidden, 3 * hidden))
             specs |= _layer("gru_state", (hidden, 3 * hidden))
@@ -53,9 +52,8 @@ class Decoder(nn.Module):
     def __call__(self, z: Array) -> Array:
         hidden = self.config.hidden
         specs = _layer("expand", (z.shape[-1], hidden * self.config.window // SHRINKAGE))
-        specs |= _layer("up0", (_WIDTH, hidden, hidden)) | _layer(
-            "up1", (_WIDTH, hidden, self.channels)
-        )
+        specs |= _layer("up0", (_WIDTH, hidden, hidden))
+        specs |= _layer("up1", (_WIDTH, hidden, self.channels))
         params = uniform_params(self, specs)
         x = (z @ params["expand"] + params["expand_bias"]).reshape(len(z), -1, hidden)
         for name in ("up0", "up1"):
@@ -69,9 +67,8 @@ def encode(params: Any, windows: Array, scaling: Scaling, config: Config) -> Arr
         sd, mean = scaling["sd"][None, None], scaling["mean"][None, None]
         raw = windows * jnp.where(sd > 0, sd, 1) + mean
         # A logarithm keeps raw values of any magnitude within a few units.
-        bounded = jnp.where(raw < 0, -_RAW_GAIN, _RAW_GAIN) * jnp.log(
-            1 + jnp.abs(raw).clip(max=_RAW_LIMIT)
-        )
+        size = jnp.log(1 + jnp.abs(raw).clip(max=_RAW_LIMIT))
+        bounded = jnp.where(raw < 0, -_RAW_GAIN, _RAW_GAIN) * size
         windows = jnp.concatenate([windows, bounded], axis=-1)
     return jnp.asarray(Encoder(config).apply({"params": params["encoder"]}, windows))
 

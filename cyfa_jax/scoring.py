@@ -10,7 +10,7 @@ from cyfa_jax.config import Config
 from cyfa_jax.network import cycle
 from cyfa_jax.state import Calibrated, State
 from tsad_common.causal import Autoencoder, causal_blame, causal_scores, judge_rows
-from tsad_common.contract import checked_for_scoring
+from tsad_common.contract import Segments, checked_for_scoring
 from tsad_common.evidence import Parts, in_held_out_units, relation_errors
 from tsad_common.neighbours import safe_sqrt
 
@@ -33,7 +33,7 @@ def score(
     series: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     skip: int = 0,
 ) -> Array:
     """One score per row, from the window that ends at it; higher is more anomalous.
@@ -49,17 +49,13 @@ def score(
 
 
 @jax.jit(static_argnames="config")
-def explain(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """Each channel's squared reconstruction error, [T, C]; the arguments are those of `score`."""
     return causal_blame(_window_blame, state, series, segments, config)
 
 
 @jax.jit(static_argnames="config")
-def embed(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def embed(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """The code of the window that ends at each row, [T, D]; the arguments are those of `score`."""
     values, runs = checked_for_scoring(state, series, segments, config)
     return judge_rows(window_parts, state, values, runs, config, runs.fits(1))["code"]

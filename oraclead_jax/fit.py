@@ -17,7 +17,7 @@ from tsad_common.alarms.stuck import live_channels
 from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.causal import judge_held_out
 from tsad_common.chunks import sum_rows
-from tsad_common.contract import FitInfo, Hyper, checked_series, fit_status, resolve_hyper
+from tsad_common.contract import FitInfo, Hyper, Segments, checked_series, fit_status, resolve_hyper
 from tsad_common.evidence import fit_relation, fit_weights
 from tsad_common.folds import held_out_split
 from tsad_common.sampling import batches_per_epoch, epoch_batch, pick, uniform
@@ -96,7 +96,7 @@ def fit(
     train: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:

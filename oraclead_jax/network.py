@@ -14,6 +14,8 @@ from oraclead_jax.kernels.lstm import lstm
 from tsad_common.backend import map_in_cache
 from tsad_common.nn.weights import Params, ParamSpecs, uniform_params
 
+_ATTENTION = "query", "key", "value", "out"
+
 
 class Encoder(nn.Module):
     """From the past rows of each window, [B, L - 1, C], to one embedding per channel, [B, C, H].
@@ -30,9 +32,7 @@ class Encoder(nn.Module):
         own = _lstm_specs(config, channels, 1)
         own["pool"] = (_copies(config, channels), hidden), hidden
         # A bias before a softmax over its own axis would do nothing, so pooling and keys have none.
-        joint: ParamSpecs = dict.fromkeys(
-            ("query", "key", "value", "out"), ((hidden, hidden), hidden)
-        )
+        joint: ParamSpecs = dict.fromkeys(_ATTENTION, ((hidden, hidden), hidden))
         joint |= dict.fromkeys(("query_bias", "out_bias"), ((1, 1, hidden), hidden))
         if config.shared:
             joint["identity"] = ((channels, hidden, 1), hidden)
@@ -97,10 +97,8 @@ def _copies(config: Config, channels: int) -> int:
 
 def _lstm_specs(config: Config, channels: int, inputs: int) -> ParamSpecs:
     hidden, copies = config.hidden, _copies(config, channels)
-    widths = [inputs] + [hidden] * (config.layers - 1)
-    return {
-        f"lstm{i}": ((copies, 4 * hidden, n + hidden + 1), hidden) for i, n in enumerate(widths)
-    }
+    columns = [n + hidden + 1 for n in [inputs] + [hidden] * (config.layers - 1)]
+    return {f"lstm{i}": ((copies, 4 * hidden, n), hidden) for i, n in enumerate(columns)}
 
 
 def _kernels(weights: Params, config: Config) -> list[Array]:

@@ -12,7 +12,7 @@ from oraclead_jax.network import forward
 from oraclead_jax.state import State, Trained
 from tsad_common.causal import causal_blame, causal_scores, windows_at
 from tsad_common.chunks import sum_rows
-from tsad_common.contract import checked_for_scoring
+from tsad_common.contract import Segments, checked_for_scoring
 from tsad_common.evidence import Parts, in_held_out_units, relation_errors
 from tsad_common.neighbours import safe_sqrt
 
@@ -37,7 +37,7 @@ def score(
     series: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     skip: int = 0,
 ) -> Array:
     """One score per row, from the window that ends at it; higher is more anomalous.
@@ -53,9 +53,7 @@ def score(
 
 
 @jax.jit(static_argnames="config")
-def explain(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """The evidence against each channel at each row, [T, C]; the arguments are those of `score`.
 
     With `blame="deviation"` these are the paper's `root_cause_scores`. With "error" they are each
@@ -72,7 +70,7 @@ def deviation_matrix(
     start: ArrayLike,
     stop: ArrayLike | None = None,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
 ) -> Array:
     """Mean |D - SLS| over the rows from `start` up to `stop`, or at `start` alone, [C, C]."""
     values, runs = checked_for_scoring(state, series, segments, config)

@@ -19,10 +19,8 @@ _SDS_TO_A_RANGE = 4
 def shape_view(series: Array, runs: Runs, scaling: Scaling, config: Config) -> Array:
     """The input of shared convolutions: [T, C] with local level and spread taken out."""
     # Measured in standard deviations, a rare switch would drown every other channel.
-    wide: Scaling = {
-        **scaling,
-        "sd": jnp.maximum(scaling["sd"], scaling["range"] / _SDS_TO_A_RANGE),
-    }
+    sd = jnp.maximum(scaling["sd"], scaling["range"] / _SDS_TO_A_RANGE)
+    wide: Scaling = {**scaling, "sd": sd}
     return normalise_locally(standardise(series, wide), runs, config.patch, config.epsilon)
 
 

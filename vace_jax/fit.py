@@ -7,23 +7,17 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+import vace_jax.fusion as fusion
 from tsad_common import training
 from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.chunks import map_chunks
-from tsad_common.contract import FitInfo, Hyper, checked_series, fit_status, resolve_hyper
+from tsad_common.contract import FitInfo, Hyper, Segments, checked_series, fit_status, resolve_hyper
 from tsad_common.scaling import fit_scaling, standardise
 from tsad_common.training import Progress, TrainState
 from tsad_common.windows import Runs
 from vace_jax.batches import Batch, batch_source
 from vace_jax.config import Config
 from vace_jax.features import channel_features, embeddings
-from vace_jax.fusion import (
-    fit_channel_weights,
-    fit_outlier_weights,
-    fuse,
-    part_statistics,
-    summed_parts,
-)
 from vace_jax.geometry import geometry
 from vace_jax.losses import velocity_loss
 from vace_jax.network import MOMENTUM, Encoder
@@ -82,7 +76,7 @@ def fit(
     train: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
@@ -132,15 +126,15 @@ def _calibrate(
     z, features = map_chunks(encode, train, runs, config.patch_context, chunk_rows(config), stride)
     rows = standardise(train, trained["scaling"])
     reference, parts = fit_reference(key, z, features, rows, runs, config)
-    channel_weights = fit_channel_weights(parts["channels"], runs, config)
-    outlier_weights = fit_outlier_weights(parts["outlier"], runs, trained["scaling"], config)
-    parts |= summed_parts(parts, channel_weights, outlier_weights)
+    channel_weights = fusion.channel_weights(parts["channels"], runs, config)
+    outlier_weights = fusion.outlier_weights(parts["outlier"], runs, trained["scaling"], config)
+    parts |= fusion.summed_parts(parts, channel_weights, outlier_weights)
 
     # Only every `stride`-th patch was kept. It stands for the next ones, if they are in its run.
     known = runs.before >= jnp.arange(len(train)) % stride
     parts = jax.tree.map(lambda x: jnp.repeat(x, stride, axis=0)[: len(train)], parts)
-    calibration = part_statistics(parts, runs, known, config)
-    held_out = fuse(parts, calibration, runs, config.frozen(), known)
+    calibration = fusion.part_statistics(parts, runs, known, config)
+    held_out = fusion.fuse(parts, calibration, runs, config.frozen(), known)
     has_score = runs.before + runs.after + 1 >= config.span
     state: State = {
         **trained,

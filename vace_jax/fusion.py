@@ -18,7 +18,7 @@ _OUTLIER_MARGIN = 1.25
 Statistics = dict[str, Parts]
 
 
-def fit_channel_weights(held_out: Array, runs: Runs, config: Config) -> Array:
+def channel_weights(held_out: Array, runs: Runs, config: Config) -> Array:
     """The weight of each `channels` part, [3, C], from their held-out values [N, 3, C].
 
     A channel that surprised the folds, such as a rare command, is believed less. Adding half of
@@ -32,7 +32,7 @@ def fit_channel_weights(held_out: Array, runs: Runs, config: Config) -> Array:
     return importance / (typical + dimensions / 2)
 
 
-def fit_outlier_weights(held_out: Array, runs: Runs, scaling: Scaling, config: Config) -> Array:
+def outlier_weights(held_out: Array, runs: Runs, scaling: Scaling, config: Config) -> Array:
     """Per channel, [C], the factor that scales an `outlier` part to 1 at the limit."""
     worst = jnp.where(runs.fits(1)[:: config.fit_stride, None], held_out, 0).max(axis=0)
     limit = jnp.maximum(_OUTLIER_MARGIN**2 * worst, _OUTLIER_DEVIATIONS**2)
@@ -40,11 +40,11 @@ def fit_outlier_weights(held_out: Array, runs: Runs, scaling: Scaling, config: C
     return (scaling["sd"] > 0) / limit
 
 
-def summed_parts(parts: Parts, channel_weights: Array, outlier_weights: Array) -> Parts:
-    """`channel_parts` over all channels: `level` evidence [N, 2] and the worst `outlier` [N]."""
+def summed_parts(parts: Parts, of_channels: Array, of_outliers: Array) -> Parts:
+    """`channel_parts` under those two weights: `level` evidence [N, 2], the worst `outlier` [N]."""
     return {
-        "level": channel_evidence(parts["channels"], channel_weights).sum(axis=2),
-        "outlier": (parts["outlier"] * outlier_weights[None]).max(axis=1),
+        "level": channel_evidence(parts["channels"], of_channels).sum(axis=2),
+        "outlier": (parts["outlier"] * of_outliers[None]).max(axis=1),
     }
 
 

@@ -49,9 +49,8 @@ def shape_parts(reference: Reference, z: Array, config: Config, stride: int = 1)
     else:
         position = _distances(z, reference["embedding"])
         position = jnp.sqrt(position) if config.position == "distance" else position
-    direction = jax.vmap(from_bank, (0, None))(
-        _velocities(z, config, stride), reference["velocity"]
-    )
+    velocities = _velocities(z, config, stride)
+    direction = jax.vmap(from_bank, (0, None))(velocities, reference["velocity"])
     return {"position": position, "direction": direction}
 
 
@@ -98,9 +97,8 @@ def fit_reference(
         masks = jnp.stack([patches(patch) for patch in config.level_patches])
         level = jax.vmap(per_channel, (1, 0))(features, masks)
         relation = fit_relation(rows, kept(config.level_patches[1]))
-        reference = Reference(
-            velocity=velocity_bank(patches(moving)), level=level, relation=relation
-        )
+        velocity = velocity_bank(patches(moving))
+        reference = Reference(velocity=velocity, level=level, relation=relation)
         if config.position == "bank":
             reference["core_set"] = core_set(patches(config.span))
         else:

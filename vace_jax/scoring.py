@@ -7,7 +7,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from tsad_common.chunks import Context, chunk_size, map_chunks
-from tsad_common.contract import checked_for_scoring
+from tsad_common.contract import Segments, checked_for_scoring
 from tsad_common.scaling import standardise
 from tsad_common.windows import Runs, rows_from_windows
 from vace_jax.config import Config
@@ -25,9 +25,7 @@ def chunk_rows(config: Config) -> int:
 
 
 @jax.jit(static_argnames="config")
-def score(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def score(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """One score per row; higher is more anomalous.
 
     A row's score depends on the `config.context` rows around it. The exception is the published
@@ -54,9 +52,7 @@ def score(
 
 
 @jax.jit(static_argnames="config")
-def explain(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """The evidence against each channel at each row, [T, C]; not negative.
 
     The embedding mixes all channels, so this comes from the layer before it: how far each
@@ -89,7 +85,7 @@ def _channel_parts(state: State, chunk: Array, config: Config) -> Parts:
 
 
 def _checked(
-    state: State, series: ArrayLike, segments: ArrayLike | None, config: Config
+    state: State, series: ArrayLike, segments: Segments, config: Config
 ) -> tuple[Array, Runs, Config]:
     config = config.with_patch(len(state["patch_rows"]))
     return *checked_for_scoring(state, series, segments, config), config

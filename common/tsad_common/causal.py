@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from tsad_common.alarms.stuck import STUCK_ROWS, raised_blame, raised_scores, stuck_channels
+from tsad_common.alarms.stuck import STUCK_ROWS, raised_blame, raised_scores
 from tsad_common.chunks import Context, map_rows
 from tsad_common.config import MethodConfig
-from tsad_common.contract import checked_for_scoring
+from tsad_common.contract import Segments, checked_for_scoring
 from tsad_common.evidence import Relation
 from tsad_common.nn.weights import Params
 from tsad_common.scaling import Scaling, standardise
@@ -78,12 +78,11 @@ def judge_rows(
     judge: Judge, state: Any, values: Array, runs: Runs, config: CausalConfig, wanted: Array
 ) -> Any:
     """The judge's result for the last N rows of `values`; zero where not `wanted` [N]."""
+    first = len(values) - len(wanted)
 
     def block(rows: Array) -> Any:
-        rows += len(values) - len(wanted)
-        return judge(
-            state, windows_at(rows, state["scaling"], values, runs, config.min_rows), config
-        )
+        windows = windows_at(first + rows, state["scaling"], values, runs, config.min_rows)
+        return judge(state, windows, config)
 
     return map_rows(block, wanted, config.block(values.shape[1]))
 
@@ -108,7 +107,7 @@ def causal_scores(
     judge: Judge,
     state: Any,
     series: ArrayLike,
-    segments: ArrayLike | None,
+    segments: Segments,
     config: CausalConfig,
     skip: int,
 ) -> Array:
@@ -118,20 +117,14 @@ def causal_scores(
     found = judge_rows(judge, state, values, runs, config, runs.fits(1)[first:])
     scores = smoothed(pad_axis(found, first, 0), runs, config).max(axis=1)
     if config.stuck_guard:
-        scores = raised_scores(
-            scores, stuck_channels(state["live"], values, runs), state["threshold"]
-        )
+        scores = raised_scores(scores, state, values, runs)
     return jnp.where(jnp.arange(len(scores)) >= skip, scores, 0)
 
 
 def causal_blame(
-    judge: Judge, state: Any, series: ArrayLike, segments: ArrayLike | None, config: CausalConfig
+    judge: Judge, state: Any, series: ArrayLike, segments: Segments, config: CausalConfig
 ) -> Array:
     """A method's `explain`, [T, C], from a judge that gives the evidence against each channel."""
     values, runs = checked_for_scoring(state, series, segments, config)
     blame = judge_rows(judge, state, values, runs, config, runs.fits(1))
-    return (
-        raised_blame(blame, stuck_channels(state["live"], values, runs))
-        if config.stuck_guard
-        else blame
-    )
+    return raised_blame(blame, state, values, runs) if config.stuck_guard else blame

@@ -36,18 +36,15 @@ def save(
         raise InputError("The state holds NaN or infinite values, so it was not saved.")
     if folder.is_file():
         raise InputError(f"{path} is a file, but a model is a folder. Choose another name.")
-    content = {
-        "format_version": FORMAT_VERSION,
-        "arrays": f"arrays-{uuid.uuid4().hex}",
-        "metadata": dict(metadata or {}),
-    }
-    manifest = json.dumps({**content, "sha256": _digest(arrays, content["metadata"])}, indent=2)
+    name, metadata = f"arrays-{uuid.uuid4().hex}", dict(metadata or {})
+    content = {"format_version": FORMAT_VERSION, "arrays": name, "metadata": metadata}
+    manifest = json.dumps({**content, "sha256": _digest(arrays, metadata)}, indent=2)
     folder.mkdir(parents=True, exist_ok=True)
     with replacing(folder / MANIFEST) as scratch:
         scratch.write_text(manifest, encoding="utf-8")
-        _checkpointer().save(folder / str(content["arrays"]), arrays)
+        _checkpointer().save(folder / name, arrays)
     for old in folder.iterdir():
-        if _ARRAYS.match(old.name) and old.name != content["arrays"]:
+        if _ARRAYS.match(old.name) and old.name != name:
             shutil.rmtree(old, ignore_errors=True)
 
 

@@ -15,6 +15,9 @@ from tsad_common.scaling import Scaling
 from tsad_common.validation import refuse_unknown
 from tsad_common.windows import Runs, find_runs
 
+Segments = ArrayLike | None
+"""A run id for each row, [T], with -1 for padding; None for one run. No window crosses two ids."""
+
 Hyper = Mapping[str, ArrayLike]
 """Traced values that stand in for the settings of the same names."""
 
@@ -126,7 +129,7 @@ def require_channels(given: int, fitted: int) -> None:
 
 
 def checked_series(
-    series: ArrayLike, segments: ArrayLike | None, min_rows: int, purpose: str
+    series: ArrayLike, segments: Segments, min_rows: int, purpose: str
 ) -> tuple[Array, Runs]:
     """`series` as float32 [T, C] with zeros in its padding, and its runs."""
     values = jnp.asarray(series, jnp.float32)
@@ -144,7 +147,7 @@ def checked_series(
 
 
 def checked_for_scoring(
-    state: State, series: ArrayLike, segments: ArrayLike | None, config: MethodConfig
+    state: State, series: ArrayLike, segments: Segments, config: MethodConfig
 ) -> tuple[Array, Runs]:
     """`checked_series` for a series that must have the channels of the state's `scaling`."""
     values, runs = checked_series(series, segments, config.min_rows, "Scoring")
@@ -155,6 +158,5 @@ def checked_for_scoring(
 def resolve_hyper(config: MethodConfig, hyper: Hyper | None) -> dict[str, Array]:
     """The values of the `traced` settings, from `hyper` where it has them, else from `config`."""
     refuse_unknown("hyper entry", hyper or {}, config.traced)
-    return {
-        name: jnp.asarray(x, jnp.float32) for name, x in {**config.hyper(), **(hyper or {})}.items()
-    }
+    values = {**config.hyper(), **(hyper or {})}
+    return {name: jnp.asarray(value, jnp.float32) for name, value in values.items()}

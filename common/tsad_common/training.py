@@ -137,9 +137,7 @@ def _hand_over(keep: Callable[[list[Any]], None], leaves: list[Array]) -> None:
             parts = np.split(np.concatenate([received.pop(i) for i in range(count)]), ends)
             keep([x.view(kind).reshape(s) for x, (s, kind) in zip(parts, layout, strict=False)])
 
-    pieces = jnp.pad(bits, (0, count * _WORDS_TO_A_PIECE - len(bits))).reshape(
-        count, _WORDS_TO_A_PIECE
-    )
+    pieces = jnp.pad(bits, (0, -len(bits) % _WORDS_TO_A_PIECE)).reshape(count, -1)
     lax.map(lambda entry: io_callback(receive, None, *entry), (jnp.arange(count), pieces))
 
 

@@ -11,11 +11,11 @@ from jax.typing import ArrayLike
 
 import vace_jax
 from tsad_common import contract
-from tsad_common.alarms.stuck import live_channels, raised_blame, raised_scores, stuck_channels
+from tsad_common.alarms.stuck import live_channels, raised_blame, raised_scores
 from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.chunks import Context, map_chunks
 from tsad_common.config import MethodConfig
-from tsad_common.contract import FitInfo, Hyper
+from tsad_common.contract import FitInfo, Hyper, Segments
 from tsad_common.sampling import evenly
 from tsad_common.scaling import Scaling, quartiles, standardise
 from tsad_common.training import Progress
@@ -139,7 +139,7 @@ def fit(
     train: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
@@ -160,6 +160,7 @@ def fit(
     usual = info.held_out_scores.mean(where=has_score)
     spikes = _spikes(values, runs, scaling, spike_weights)
     held_out = _product(info.held_out_scores / usual, near_info.held_out_scores, spikes, config)
+    held_out *= has_score
     state = State(
         scaling=scaling,
         vace=vace,
@@ -171,35 +172,27 @@ def fit(
     )
     status = contract.fit_status(state, values, has_score.any(), info.diverged_at)
     status = jnp.where(info.ok, jnp.where(near_info.ok, status, near_info.status), info.status)
-    return state, FitInfo(
-        status, info.diverged_at, info.losses, held_out * has_score, has_score, {}
-    )
+    return state, FitInfo(status, info.diverged_at, info.losses, held_out, has_score, {})
 
 
 @jax.jit(static_argnames="config")
-def score(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def score(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """The product of the members, lifted past the threshold where a live channel is stuck, [T]."""
     values, runs = contract.checked_for_scoring(state, series, segments, _fitted(state, config))
     vace = vace_jax.score(state["vace"], values, config.vace, segments=segments)
     near = knn.score(state["knn"], values, config.knn, segments=segments)
     spikes = _spikes(values, runs, state["scaling"], state["spike_weights"])
     scores = _product(vace / state["usual_vace"], near, spikes, config)
-    stuck = stuck_channels(state["live"], values, runs)
-    return raised_scores(scores, stuck, state["threshold"]) if config.stuck_guard else scores
+    return raised_scores(scores, state, values, runs) if config.stuck_guard else scores
 
 
 @jax.jit(static_argnames="config")
-def explain(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """The evidence of knn's shortest windows and of VACE against each channel, [T, C]."""
     values, runs = contract.checked_for_scoring(state, series, segments, _fitted(state, config))
     blame = knn.explain(state["knn"], values, config.knn, segments=segments)
     blame += _VACE_BLAME * vace_jax.explain(state["vace"], values, config.vace, segments=segments)
-    stuck = stuck_channels(state["live"], values, runs)
-    return raised_blame(blame, stuck) if config.stuck_guard else blame
+    return raised_blame(blame, state, values, runs) if config.stuck_guard else blame
 
 
 def _product(vace: Array, near: Array, spikes: Array, config: Config) -> Array:

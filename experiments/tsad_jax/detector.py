@@ -293,8 +293,7 @@ class Detector:
         return detector._take(model, None)
 
     def _recipe(self) -> Recipe:
-        kinds = {"seed": _Seed, "min_duration": Count, "merge_gap": CountOrZero}
-        for name, kind in kinds.items():
+        for name, kind in (("seed", _Seed), ("min_duration", Count), ("merge_gap", CountOrZero)):
             checked(name, getattr(self, name), kind)
         settings, rate = dict(self.settings or {}), self.false_alarm_rate
         return Recipe(self.method, self.preset, settings, rate, self.sigmas).checked()
@@ -302,12 +301,8 @@ class Detector:
     def _take(self, model: FittedModel, data: TrainingData | None) -> Self:
         self._model, self._data, self._scores = model, data, None
         self.channels_, self.columns_, self.config_ = model.channels, model.columns, model.config
-        self.state_, self.centre_, self.normal_range_ = (
-            model.state,
-            model.centre,
-            model.normal_range,
-        )
-        self.info_, self.seconds_ = model.info, model.seconds
+        self.state_, self.centre_, self.info_ = model.state, model.centre, model.info
+        self.normal_range_, self.seconds_ = model.normal_range, model.seconds
         return self
 
 

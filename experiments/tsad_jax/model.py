@@ -111,10 +111,8 @@ class FittedModel:
 
     def scorer(self, function: str, size: int | None = None) -> BlockScorer:
         """The method's `function`, compiled on first use for blocks of `size` rows."""
-        config, skips = (
-            self.config.static().frozen(),
-            self.config.takes_skip and function == "score",
-        )
+        config = self.config.static().frozen()
+        skips = config.takes_skip and function == "score"
         size = size or block_rows(config, len(self.centre))
         return BlockScorer(self._function(function), self.state, config, size, self.seconds, skips)
 

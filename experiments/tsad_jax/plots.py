@@ -39,10 +39,8 @@ def score_plot(found: Findings) -> go.Figure:
 def event_plot(found: Findings, number: int) -> go.Figure:
     """Event `number`, from 0: its score, and its top channels against their normal ranges."""
     event, model = found.events[number], found.model
-    margin, channels = (
-        max(event.stop - event.first, _ROWS_AROUND),
-        event.suspects()[:_CHANNELS_DRAWN],
-    )
+    margin = max(event.stop - event.first, _ROWS_AROUND)
+    channels = event.suspects()[:_CHANNELS_DRAWN]
     low, high = max(event.first - margin, 0), min(event.stop + margin, len(found.scores))
     step = max(_CELLS_TO_A_READ // len(model.names), 1)
     cuts = (slice(start, min(start + step, high)) for start in range(low, high, step))
@@ -120,9 +118,8 @@ def _axis(found: Findings, rows: NDArray[np.intp]) -> tuple[NDArray[np.float64],
         return rows.astype(np.float64), "linear"
     stamps, seconds = table.index[rows], table.seconds[rows]
     if stamps.dtype.kind in "iuf":
-        return (
-            (1000 * seconds, "date") if table.seconds[0] > EARLIEST_EPOCH else (seconds, "linear")
-        )
+        since_1970 = table.seconds[0] > EARLIEST_EPOCH
+        return (1000 * seconds, "date") if since_1970 else (seconds, "linear")
     if stamps.dtype.kind == "M":
         stamps = stamps.tz_localize(None)
     elif looks_like_time(str(table.index[0]).split(":")[0]):

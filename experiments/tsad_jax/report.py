@@ -33,9 +33,8 @@ def render(title: str, found: Findings) -> str:
         if "deviation_matrix" in model.config.extras:
             figures[f"matrix-{number}"] = _matrix(found, number)
     events = {i: found.events[i].record(model.names) for i in sorted(found.worst(_EVENTS_LISTED))}
-    return page(
-        "report.html", figures, title=title, found=found, events=events, drawn=sorted(drawn)
-    )
+    values = {"title": title, "found": found, "events": events, "drawn": sorted(drawn)}
+    return page("report.html", figures, **values)
 
 
 def page(template: str, figures: Mapping[str, go.Figure], **values: Any) -> str:

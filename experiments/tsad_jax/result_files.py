@@ -30,9 +30,8 @@ def check_writable(out: Path, inputs: tuple[Path | None, ...] = ()) -> None:
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise InputError(
-            f"Cannot write to {out}: {error.strerror}. Choose another --out."
-        ) from None
+        message = f"Cannot write to {out}: {error.strerror}. Choose another --out."
+        raise InputError(message) from error
 
 
 def write_results(out: Path, found: Findings, title: str | None, model: Path | None) -> None:

@@ -76,9 +76,8 @@ class Plant:
 
         def sources(speed: float = 1.0) -> Floats:
             turns = np.arange(rows)[:, None] * speed / periods + rng.uniform(0, 100, groups)
-            waves = np.sin(2 * np.pi * turns) + _OVERTONE * np.sin(
-                2 * np.pi * turns * _OVERTONE_PITCH
-            )
+            angles = 2 * np.pi * turns
+            waves = np.sin(angles) + _OVERTONE * np.sin(angles * _OVERTONE_PITCH)
             steps = pd.DataFrame(rng.normal(size=(rows + _WANDER_WARM_UP, groups)))
             wander = steps.ewm(span=_WANDER_SPAN).mean().to_numpy()[_WANDER_WARM_UP:]
             return (waves + 2 * wander)[:, np.arange(self.channels) % groups]
@@ -99,9 +98,8 @@ class Plant:
             elif kind == "stuck":
                 values[cells] = values[start, cells[1]]
             else:
-                shape = (
-                    np.linspace(*_DRIFT_SHAPE, stop - start)[:, None] if kind == "drift" else 1.0
-                )
+                ramp = np.linspace(*_DRIFT_SHAPE, stop - start)[:, None]
+                shape = ramp if kind == "drift" else 1.0
                 values[cells] += size * shape * (2 if kind in ("spike", "outlier") else 1)
         return values
 

@@ -1,5 +1,7 @@
 """Sensors that freeze. A frozen value is easy to predict or rebuild, so errors do not show it."""
 
+from typing import TypedDict
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,24 +14,30 @@ _LIVE_ROWS = 8
 _SEVERITY = 1.25
 
 
+class Guarded(TypedDict):
+    """What the guard needs of a state: the result of `live_channels`, and the threshold."""
+
+    live: Array
+    threshold: Array
+
+
 def live_channels(train: Array, runs: Runs) -> Array:
     """Which channels of `train` [T, C] never hold one value for a third of `STUCK_ROWS`, [C]."""
     return ~_holds(train, runs, _LIVE_ROWS).any(axis=0)
 
 
-def stuck_channels(live: Array, series: Array, runs: Runs) -> Array:
-    """Where one of the `live` channels [C] of `series` is stuck, [T, C]."""
-    return _holds(series, runs, STUCK_ROWS) & live[None]
+def raised_scores(scores: Array, state: Guarded, series: Array, runs: Runs) -> Array:
+    """`scores` [T], lifted past the state's threshold where one of its `live` channels is stuck."""
+    return scores + _SEVERITY * state["threshold"] * _stuck(state, series, runs).any(axis=1)
 
 
-def raised_scores(scores: Array, stuck: Array, threshold: Array) -> Array:
-    """`scores` [T], lifted past the `threshold` where a channel is `stuck`."""
-    return scores + _SEVERITY * threshold * stuck.any(axis=1)
+def raised_blame(blame: Array, state: Guarded, series: Array, runs: Runs) -> Array:
+    """`blame` [T, C], with that of all channels together added to each stuck one."""
+    return blame + _stuck(state, series, runs) * blame.sum(axis=1, keepdims=True)
 
 
-def raised_blame(blame: Array, stuck: Array) -> Array:
-    """`blame` [T, C], with that of all channels together added to each `stuck` one."""
-    return blame + stuck * blame.sum(axis=1, keepdims=True)
+def _stuck(state: Guarded, series: Array, runs: Runs) -> Array:
+    return _holds(series, runs, STUCK_ROWS) & state["live"][None]
 
 
 def _holds(series: Array, runs: Runs, rows: int) -> Array:

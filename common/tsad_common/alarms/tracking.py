@@ -30,9 +30,8 @@ class AlarmRules:
     def alarms(self, scores: NDArray[np.float32]) -> NDArray[np.bool_]:
         """Which `scores` [T] are above the threshold, in an event that lasts long enough."""
         above = scores > self.threshold
-        return above & event_rows(
-            alarm_events(above, self.min_duration, self.merge_gap), len(above)
-        )
+        events = alarm_events(above, self.min_duration, self.merge_gap)
+        return above & event_rows(events, len(scores))
 
 
 @dataclasses.dataclass

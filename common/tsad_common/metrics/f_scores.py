@@ -66,10 +66,8 @@ def _pairs(first: Indices, stop: Indices) -> tuple[Indices, Indices]:
 def _range_f1(runs: Indices, events: Indices) -> float:
     """Tatbul et al. (2018): overlap as a share of each range, divided among the ranges it meets."""
     starts, stops = runs
-    first, stop = (
-        np.searchsorted(stops, events[:, 0], "right"),
-        np.searchsorted(starts, events[:, 1]),
-    )
+    first = np.searchsorted(stops, events[:, 0], "right")
+    stop = np.searchsorted(starts, events[:, 1])
     event, run = _pairs(first, stop)
     shared = np.minimum(stops[run], events[event, 1]) - np.maximum(starts[run], events[event, 0])
     covered = np.sum(shared / ((events[:, 1] - events[:, 0]) * (stop - first))[event])

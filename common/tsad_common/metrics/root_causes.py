@@ -35,9 +35,8 @@ def evaluate(blame: ArrayLike, causes: Sequence[Cause]) -> dict[str, float]:
         order = np.argsort(-evidence[start:stop].mean(axis=0, dtype=np.float64), kind="stable")
         hits, k = guilty[order], int(guilty.sum())
         discount = 1 / np.log2(np.arange(k) + 2)
-        found.append(
-            [hits[:k].sum() / k, hits[: 3 * k // 2].sum() / k, hits[:k] @ discount / discount.sum()]
-        )
+        gain = hits[:k] @ discount / discount.sum()
+        found.append([hits[:k].sum() / k, hits[: 3 * k // 2].sum() / k, gain])
     means = np.mean(found, axis=0) if found else np.full(len(NAMES), np.nan)
     return dict(zip(NAMES, means.tolist(), strict=True))
 

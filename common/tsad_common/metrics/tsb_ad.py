@@ -16,7 +16,7 @@ DEFAULT_WINDOW = 125
 _VUS_THRESHOLDS = 250
 _F1_THRESHOLDS = 100
 _PERIOD_ROWS = 20_000
-_LAGS_SEARCHED, _LAGS_ACCEPTED = range(3, 401), range(6, 304)
+_LAGS_SEARCHED, _LAGS_ACCEPTED = slice(3, 401), range(6, 304)
 
 
 def evaluate(scores: ArrayLike, labels: ArrayLike, window: int) -> dict[str, float]:
@@ -39,15 +39,12 @@ def evaluate(scores: ArrayLike, labels: ArrayLike, window: int) -> dict[str, flo
         return dict.fromkeys(NAMES, float("nan"))
     ascending = np.sort(values)
     pr, roc, f1 = _areas(ascending, values[truth])
-    found = dict(
-        zip(THRESHOLD_FREE, (pr, roc, *_volumes(values, ascending, truth, window)), strict=True)
-    )
+    areas = pr, roc, *_volumes(values, ascending, truth, window)
     levels = np.searchsorted(np.linspace(ascending[0], ascending[-1], _F1_THRESHOLDS), values)
     curves = f_scores(levels.astype(np.uint8), truth, _F1_THRESHOLDS)
+    best = {name: float(curve.max()) for name, curve in curves.items()}
     # The standard F1 alone is searched over every distinct score.
-    return (
-        found | {name: float(curve.max()) for name, curve in curves.items()} | {"Standard-F1": f1}
-    )
+    return dict(zip(THRESHOLD_FREE, areas, strict=True)) | best | {"Standard-F1": f1}
 
 
 def tagged(measures: dict[str, float]) -> dict[str, float]:
@@ -76,9 +73,7 @@ def vus_window(series: ArrayLike) -> int:
     first = values.reshape(len(values), -1)[:_PERIOD_ROWS, 0].astype(np.float64)
     known = np.ma.masked_invalid(first)
     spectrum = np.fft.rfft(np.ma.filled(known - known.mean(), 0), 2 * len(first))
-    covariance = np.fft.irfft(np.abs(spectrum) ** 2)[
-        _LAGS_SEARCHED.start : min(_LAGS_SEARCHED.stop, len(first))
-    ]
+    covariance = np.fft.irfft(np.abs(spectrum) ** 2)[: len(first)][_LAGS_SEARCHED]
     inner = covariance[1:-1]
     peaks = np.flatnonzero((inner > covariance[:-2]) & (inner > covariance[2:]))
     lag = int(peaks[inner[peaks].argmax()]) + 1 + _LAGS_SEARCHED.start if len(peaks) else 0
@@ -163,10 +158,5 @@ def _rows_beside_events(
     close = np.flatnonzero(nearest <= reach)
     close = close[np.argsort(nearest[close])]
     rows, after = rows[close], after[close]
-    gaps = [
-        rows - past[after],
-        rows - past[after + 1],
-        coming[after] - rows,
-        coming[after + 1] - rows,
-    ]
+    gaps = [rows - past[after + i] for i in (0, 1)] + [coming[after + i] - rows for i in (0, 1)]
     return rows, nearest[close], np.sort(gaps, axis=0)[1]

@@ -14,7 +14,7 @@ from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.causal import CausalConfig, causal_scores, judge_held_out, judge_rows, smoothed
 from tsad_common.chunks import block_size
 from tsad_common.config import Holdout, Length
-from tsad_common.contract import FitInfo, Hyper
+from tsad_common.contract import FitInfo, Hyper, Segments
 from tsad_common.folds import held_out_split
 from tsad_common.neighbours import unit
 from tsad_common.nn.weights import Params, uniform_params
@@ -114,7 +114,7 @@ def fit(
     train: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
@@ -153,7 +153,7 @@ def score(
     series: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     skip: int = 0,
 ) -> Array:
     """The largest of the channels' `explain`, [T]."""
@@ -161,14 +161,11 @@ def score(
 
 
 @jax.jit(static_argnames="config")
-def explain(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """A trailing mean of (|error| - median) / (IQR + 0.01), cut off at zero, [T, C]."""
     values, runs = contract.checked_for_scoring(state, series, segments, config)
-    return smoothed(
-        judge_rows(_window_scores, state, values, runs, config, runs.fits(1)), runs, config
-    )
+    found = judge_rows(_window_scores, state, values, runs, config, runs.fits(1))
+    return smoothed(found, runs, config)
 
 
 def _errors(params: Any, windows: Array, config: Config) -> Array:

@@ -14,7 +14,7 @@ from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.causal import CausalConfig, causal_blame, causal_scores, windows_at
 from tsad_common.chunks import block_size, map_rows
 from tsad_common.config import Length
-from tsad_common.contract import FitInfo, Hyper
+from tsad_common.contract import FitInfo, Hyper, Segments
 from tsad_common.sampling import evenly
 from tsad_common.scaling import fit_scaling
 from tsad_common.training import Progress
@@ -64,7 +64,7 @@ def fit(
     train: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
@@ -103,7 +103,7 @@ def score(
     series: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     skip: int = 0,
 ) -> Array:
     """The negative log density of the window that ends at each row, less its constant, [T]."""
@@ -111,9 +111,7 @@ def score(
 
 
 @jax.jit(static_argnames="config")
-def explain(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """Each channel's squared distance from the kernel-weighted mean window, [T, C]."""
     return causal_blame(_window_blame, state, series, segments, config)
 

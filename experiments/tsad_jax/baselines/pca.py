@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from tsad_common import contract
 from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.config import RowConfig
-from tsad_common.contract import FitInfo, Hyper
+from tsad_common.contract import FitInfo, Hyper, Segments
 from tsad_common.folds import Kept, cross_fit
 from tsad_common.gaussian import fit_gaussian
 from tsad_common.linalg import principal_axes
@@ -46,7 +46,7 @@ def fit(
     train: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
@@ -71,9 +71,7 @@ def fit(
 
 
 @jax.jit(static_argnames="config")
-def score(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def score(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """The squared reconstruction error of each row, [T]."""
     values, runs = contract.checked_for_scoring(state, series, segments, config)
     rows = standardise(values, state["scaling"])
@@ -81,9 +79,7 @@ def score(
 
 
 @jax.jit(static_argnames="config")
-def explain(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """Each channel's term of the score, z * (z - its reconstruction), if above zero, [T, C]."""
     values, runs = contract.checked_for_scoring(state, series, segments, config)
     rows = standardise(values, state["scaling"]) - state["mean"][None]

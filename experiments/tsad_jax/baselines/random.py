@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from tsad_common import contract
 from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.config import RowConfig
-from tsad_common.contract import FitInfo, Hyper
+from tsad_common.contract import FitInfo, Hyper, Segments
 from tsad_common.sampling import uniform
 from tsad_common.scaling import fit_scaling
 from tsad_common.training import Progress
@@ -43,7 +43,7 @@ def fit(
     train: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
@@ -59,17 +59,13 @@ def fit(
 
 
 @jax.jit(static_argnames="config")
-def score(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def score(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """A number from 0 to 1 for each row, [T]."""
     return explain(state, series, config, segments=segments)[:, 0]
 
 
 @jax.jit(static_argnames="config")
-def explain(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """A number from 0 to 1 for each cell, [T, C]."""
     values, runs = contract.checked_for_scoring(state, series, segments, config)
     return _draws(values, state["salt"]) * runs.fits(1)[:, None]

@@ -17,13 +17,8 @@ from tsad_common.errors import InputError
 from tsad_common.metrics.root_causes import Cause, match_to_labels
 from tsad_jax.reading.cell_values import as_labels
 from tsad_jax.reading.columns import Columns
-from tsad_jax.reading.files import (
-    plain_name,
-    read_frame,
-    read_lines,
-    read_table,
-    train_rows_in_name,
-)
+from tsad_jax.reading.file_names import plain_name, train_rows_in_name
+from tsad_jax.reading.files import read_frame, read_lines, read_table
 from tsad_jax.reading.frames import as_table
 from tsad_jax.reading.table import Table
 
@@ -86,16 +81,16 @@ def _sources_in(folder: Path) -> Iterator[Source]:
     for name, path in files.items():
         if train_rows_in_name(path) and name.endswith(".csv"):
             family = re.match(r"\d+_(.+?)_id_", name)
-            yield Source(name, family[1] if family else title, (path,), _tsb_ad)
+            yield Source(name, family[1] if family else title, (path,), _one_file)
         elif re.fullmatch(r"\d+\.csv", name) and _is_skab(path):
-            yield Source(f"{title}/{name}", "SKAB", (path,), _skab)
+            yield Source(f"{title}/{name}", "SKAB", (path,), _one_file)
     parts = [_files(folder / part) for part in SMD_FOLDERS]
     for name in parts[2]:
         paths = (p.get(name, folder / f / name) for p, f in zip(parts, SMD_FOLDERS, strict=True))
-        yield Source(name, title, tuple(paths), _smd)
+        yield Source(name, title, tuple(paths), _three_files)
     if all(name in files for name in ("train.csv", "test.csv", "test_label.csv")):
         trio = files["train.csv"], files["test.csv"], files["test_label.csv"]
-        yield Source(title, title, trio, _psm)
+        yield Source(title, title, trio, _three_files)
     swat = [
         [path for name, path in files.items() if re.fullmatch(rf"swat.*{part}.*", name, re.I)]
         for part in ("normal", "attack")
@@ -121,19 +116,12 @@ def _labels(table: Table, path: Path) -> NDArray[np.float64]:
     return as_labels(table.label)
 
 
-def _one_file(path: Path, train_rows: int) -> Series:
+def _one_file(path: Path) -> Series:
+    train_rows = train_rows_in_name(path) or _SKAB_TRAIN_ROWS
     table = read_table(path, Columns(time=()))
     if train_rows >= len(table):
         raise InputError(f"{path} has {len(table)} rows, but {train_rows} are for training alone.")
     return Series(table.values[:], _labels(table, path), train_rows)
-
-
-def _tsb_ad(path: Path) -> Series:
-    return _one_file(path, train_rows_in_name(path) or 0)
-
-
-def _skab(path: Path) -> Series:
-    return _one_file(path, _SKAB_TRAIN_ROWS)
 
 
 def _two_files(train: Table, test: Table, labels: NDArray[np.float64]) -> Series:
@@ -143,15 +131,11 @@ def _two_files(train: Table, test: Table, labels: NDArray[np.float64]) -> Series
     return Series(np.r_[train.values[:], test.values[:]], every_label, len(train), False)
 
 
-def _smd(train: Path, test: Path, marks: Path, causes: Path) -> Series:
+def _three_files(train: Path, test: Path, marks: Path, causes: Path | None = None) -> Series:
     labels = as_labels(read_frame(marks).iloc[:, -1])
     series = _two_files(read_table(train), read_table(test), labels)
-    known = match_to_labels(_read_causes(causes), labels) if causes.is_file() else []
+    known = match_to_labels(_read_causes(causes), labels) if causes and causes.is_file() else []
     return dataclasses.replace(series, causes=tuple(known))
-
-
-def _psm(train: Path, test: Path, marks: Path) -> Series:
-    return _two_files(read_table(train), read_table(test), as_labels(read_frame(marks).iloc[:, -1]))
 
 
 def _swat(normal: Path, attack: Path) -> Series:

@@ -74,9 +74,8 @@ class Job:
 
     @functools.cached_property
     def name(self) -> str:
-        return hashlib.sha256(json.dumps(self.record, sort_keys=True).encode()).hexdigest()[
-            :_NAME_LENGTH
-        ]
+        record = json.dumps(self.record, sort_keys=True)
+        return hashlib.sha256(record.encode()).hexdigest()[:_NAME_LENGTH]
 
     @property
     def program(self) -> tuple[str, MethodConfig]:

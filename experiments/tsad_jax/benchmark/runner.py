@@ -17,19 +17,11 @@ from tsad_common.training import Progress
 from tsad_jax.benchmark.datasets import Series, Source
 from tsad_jax.benchmark.jobs import METRICS, SECONDS, Job, Outcome, Variant, failure, run_jobs
 from tsad_jax.defaults import Batching, Protocol
-from tsad_jax.reading.files import train_rows_in_name
+from tsad_jax.reading.file_names import train_rows_in_name
 from tsad_jax.result_files import write_csv
 
-_FIRST_COLUMNS = [
-    "file",
-    "method",
-    "preset",
-    "seed",
-    "status",
-    *METRICS[: len(NAMES)],
-    *SECONDS,
-    "reason",
-]
+_FIRST_COLUMNS = ["file", "method", "preset", "seed", "status"]
+_FIRST_COLUMNS += [*METRICS[: len(NAMES)], *SECONDS, "reason"]
 _ONLY_IN_RECORDS = ["config", "versions", "threshold_rule", "train_rows"]
 
 Request = tuple[Source, Variant, int]

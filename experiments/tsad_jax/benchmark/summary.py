@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tsad_common.errors import InputError
-from tsad_jax.reading.files import plain_name
+from tsad_jax.reading.file_names import plain_name
 
 ALL = "All"
 _UPPER_QUANTILE = 0.975  # of a 95% interval

@@ -72,13 +72,9 @@ def _latex(caption: str, table: pd.DataFrame) -> str:
 
     head, *body = (" & ".join(map(escaped, x)) + r" \\" for x in [table.columns, *table.to_numpy()])
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(caption)}}}"]
-    lines += [
-        rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}",
-        r"\toprule",
-        head,
-        r"\midrule",
-    ]
-    return "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+    lines += [rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}", r"\toprule", head]
+    lines += [r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    return "\n".join(lines) + "\n"
 
 
 def _bars(numbers: pd.DataFrame, metric: str) -> go.Figure:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tsad_common.errors import InputError
+from tsad_common.errors import InputError, listed
 from tsad_common.files import replacing
 from tsad_jax.cli import options
 from tsad_jax.cli.input_files import Part, Reader, first_rows, roles_in
@@ -18,7 +18,7 @@ from tsad_jax.cli.terminal import console, stage
 from tsad_jax.cli.watching import watch_lines
 from tsad_jax.detector import Detector
 from tsad_jax.exporting import exported, needs_float64
-from tsad_jax.reading.files import train_rows_in_name
+from tsad_jax.reading.file_names import train_rows_in_name
 from tsad_jax.reading.frames import ONE_SERIES, as_table
 from tsad_jax.reading.table import Table, channel_names
 from tsad_jax.result_files import check_writable, write_csv, write_events, write_results
@@ -168,9 +168,8 @@ def _parts_for(name: str, machines: dict[str, list[Part]], option: str) -> list[
 def _fit(detector: Detector, runs: list[Table], out: Path | None = None) -> Detector:
     first = runs[0]
     names, roles = channel_names(first.names, first.values.shape[1]), first.columns
-    more = ", ..." if len(names) > _CHANNELS_PRINTED else ""
     console.print(f"Time: {' and '.join(roles.time or ['none'])}. Label: {roles.label or 'none'}.")
-    console.print(f"{len(names)} channels: {', '.join(names[:_CHANNELS_PRINTED])}{more}")
+    console.print(f"{len(names)} channels: {listed(names, _CHANNELS_PRINTED)}")
     for name in np.array(names)[(first.values[1:] > first.values[:-1]).all(axis=0)]:
         console.print(f"Warning: {name} only rises. If it is a clock or a counter, --ignore it.")
     with stage(f"Fitting {detector.method} on {sum(map(len, runs)):,} rows") as progress:

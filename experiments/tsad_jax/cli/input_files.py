@@ -9,7 +9,8 @@ from tsad_jax.cli.model_folders import folder_name
 from tsad_jax.cli.options import Reading, split
 from tsad_jax.cli.terminal import stage
 from tsad_jax.reading.columns import Columns
-from tsad_jax.reading.files import plain_name, read_tables, train_rows_in_name
+from tsad_jax.reading.file_names import plain_name, train_rows_in_name
+from tsad_jax.reading.files import read_tables
 from tsad_jax.reading.frames import ONE_SERIES
 from tsad_jax.reading.table import Table
 

@@ -84,9 +84,8 @@ def is_text(column: pd.Series) -> bool:
         return False
     text = column.astype("string").str.strip().dropna()
     text = text[~text.isin(MISSING)]
-    return (
-        2 * text.str.lower().isin(STATES).sum() < len(text) and not text.str.match(r"\W*\d").any()
-    )
+    states = text.str.lower().isin(STATES).sum()
+    return 2 * states < len(text) and not text.str.match(r"\W*\d").any()
 
 
 def looks_like_time(cell: str) -> bool:

@@ -10,7 +10,8 @@ from tsad_common.errors import InputError
 from tsad_jax.reading.cell_values import MISSING, looks_like_time
 from tsad_jax.reading.roles import has_role
 
-_DELIMITERS = "\t;|,"  # the comma last, because it may be a decimal mark
+_DELIMITERS = "\t;|,"
+_SNIFFED = 1 << 14  # characters
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
 
 Row = list[str]
@@ -29,9 +30,9 @@ class Dialect:
 
 def find_dialect(lines: list[str]) -> Dialect:
     """The dialect of a file that begins with `lines`."""
-    splits = {mark: _split(lines, mark) for mark in _DELIMITERS}
-    delimiter = max(_DELIMITERS, key=lambda mark: _regular_rows(splits[mark][0]))
-    rows, line_numbers = splits[delimiter]
+    filled = [line for line in lines if line.strip()]
+    delimiter = _delimiter("".join(filled[len(filled) // 2 :])[:_SNIFFED])  # titles would mislead
+    rows, line_numbers = _split(lines, delimiter)
     widths = collections.Counter(len(row) for row in rows if _has_numbers(row))
     if not widths:
         raise InputError("There are no rows of numbers separated by commas, semicolons or tabs.")
@@ -58,6 +59,15 @@ def find_dialect(lines: list[str]) -> Dialect:
     return Dialect(delimiter, decimal, skip, header, [looks_like_time(cell) for cell in data[0]])
 
 
+def _delimiter(sample: str) -> str:
+    """CleverCSV chooses among the marks that occur. A single column has none, and gets a tab."""
+    if len(marks := [mark for mark in _DELIMITERS if mark in sample]) < 2:
+        return marks[0] if marks else "\t"
+    import clevercsv  # slow to import
+
+    return getattr(clevercsv.Detector().detect(sample, marks), "delimiter", None) or "\t"
+
+
 def _split(lines: list[str], delimiter: str) -> tuple[list[Row], list[int]]:
     """Rows, and the line on which each begins: a quoted name may hold a line break."""
     reader, rows, starts = csv.reader(lines, delimiter=delimiter), [], [0]
@@ -66,12 +76,6 @@ def _split(lines: list[str], delimiter: str) -> tuple[list[Row], list[int]]:
             rows.append([" ".join(cell.split()) if "\n" in cell else cell.strip() for cell in row])
             starts.append(reader.line_num)
     return rows, starts
-
-
-def _regular_rows(rows: list[Row]) -> int:
-    """How many rows of numbers have the commonest length, if that is more than one cell."""
-    counts = collections.Counter(len(row) for row in rows if len(row) > 1 and _has_numbers(row))
-    return max(counts.values(), default=0)
 
 
 def _header_position(rows: list[Row], width: int) -> int | None:

@@ -6,7 +6,6 @@ import contextlib
 import gzip
 import io
 import lzma
-import re
 import warnings
 import zipfile
 import zlib
@@ -61,17 +60,6 @@ def read_lines(path: Path) -> list[str]:
     """The lines of a small text file, plain or compressed."""
     with _naming(path), _as_utf8(path, None) as stream:
         return stream.read().decode("utf-8-sig").splitlines()
-
-
-def train_rows_in_name(path: Path) -> int | None:
-    """The N of a TSB-AD file name such as `..._tr_N_...`."""
-    match = re.search(r"_tr_(\d+)_", path.name)
-    return int(match[1]) if match else None
-
-
-def plain_name(name: str) -> str:
-    """A file's name without the suffix of its compression."""
-    return re.sub(r"\.(gz|bz2|xz|zip|zst)$", "", name)
 
 
 def _pieces(path: Path, encoding: str | None, verbatim: Any = None) -> Iterator[pd.DataFrame]:

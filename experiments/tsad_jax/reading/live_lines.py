@@ -51,9 +51,7 @@ class LineParser:
             if (dialect := self._dialect or self._find_dialect(line)) and line.strip(" \t,;|"):
                 try:
                     cells = self._cells(line, dialect)
-                    rows.append(
-                        [self._value(cells[i], name, dialect) for name, i in self._channels]
-                    )
+                    rows.append([_value(cells[i], name, dialect) for name, i in self._channels])
                     stamps.append(" ".join(cells[i].strip() for i in self._times))
                 except (ValueError, csv.Error) as error:
                     self.report(f"Skipped line {self._number}: {error}.")
@@ -64,12 +62,6 @@ class LineParser:
         # One line cannot show the order of day and month, and a wrong guess would only add gaps.
         index, order = pd.Index(stamps), self.given.dates or self.fitted.dates or "month-first"
         return Table(np.array(rows), None, index, None, as_seconds(index, None, order)[0])
-
-    def _value(self, cell: str, channel: str, dialect: Dialect) -> float:
-        words: set[str] = set()
-        value = as_number(cell if dialect.delimiter == "," else cell.replace(",", "."), words)
-        warn_of_words(channel, words)  # Python shows each warning once
-        return value
 
     def _cells(self, line: str, dialect: Dialect) -> list[str]:
         cells, width = next(csv.reader([line], delimiter=dialect.delimiter)), len(dialect.times)
@@ -105,6 +97,13 @@ class LineParser:
         self._channels = list(zip(channels, positions(channels, names), strict=True))
         self.notes["header"], self._dialect, self.timed = dialect.header, dialect, bool(found.time)
         return dialect
+
+
+def _value(cell: str, channel: str, dialect: Dialect) -> float:
+    words: set[str] = set()
+    value = as_number(cell if dialect.delimiter == "," else cell.replace(",", "."), words)
+    warn_of_words(channel, words)  # Python shows each warning once
+    return value
 
 
 def _is_header(line: str, dialect: Dialect) -> bool:

@@ -44,9 +44,8 @@ def find_long_form(
     keys = [*times, *filter(None, [given.group])]
     if text and len(numbers) == 1 and len(rest) <= len(text) + 2 and roles.repeats(frame, keys):
         tag = max(text, key=lambda name: frame[name].nunique())
-        return (
-            None if frame.duplicated([*keys, tag]).mean() > _REPEATS_ALLOWED else (tag, numbers[0])
-        )
+        repeated = frame.duplicated([*keys, tag]).mean() > _REPEATS_ALLOWED
+        return None if repeated else (tag, numbers[0])
     return None
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tsad_common.errors import InputError
+from tsad_common.errors import InputError, listed
 from tsad_common.validation import refuse_unknown
 from tsad_jax.reading.cell_values import is_text, looks_like_time
 from tsad_jax.reading.columns import Columns
@@ -29,7 +29,7 @@ _LABELS = (
     *("attack", "normal/attack", "changepoint"),
 )
 _ROWS_TO_TELL_A_CLOCK, _ROWS_TO_FIND_A_CELL = 50, 100
-_SHORTEST_DATE, _NAMES_SHOWN = 6, 5
+_SHORTEST_DATE = 6
 # Shares of the rows
 _MOSTLY_RISING, _MOSTLY_EVEN, _OFTEN_REPEATED, _SELDOM_REPEATED = 0.95, 0.9, 0.4, 0.02
 
@@ -116,13 +116,10 @@ def is_time(column: pd.Series) -> bool:
 def positions(wanted: Sequence[str], names: list[str]) -> list[int]:
     """Where each of a model's channels stands among `names`."""
     places = {name: i for i, name in enumerate(names)}
-    if missing := [name for name in wanted if name not in places]:
-        shown = ", ".join(map(repr, missing[:_NAMES_SHOWN])) + (
-            ", ..." if len(missing) > _NAMES_SHOWN else ""
-        )
+    if missing := [repr(name) for name in wanted if name not in places]:
         raise InputError(
             f"The model was fitted on {len(wanted)} channels, but the data lacks {len(missing)} of "
-            f"them: {shown}. Give the same channels as in training."
+            f"them: {listed(missing)}. Give the same channels as in training."
         )
     return [places[name] for name in wanted]
 

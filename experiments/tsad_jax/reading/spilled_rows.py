@@ -45,11 +45,8 @@ class SpilledRows:
         for piece in np.flatnonzero(np.bincount(pieces)):
             start, stop = self._starts[piece : piece + 2]
             # A mapping that lived on would keep every page it had touched in the process's memory.
-            offset, shape = (
-                _BYTES_TO_A_CELL * start * self._channels,
-                (self._channels, stop - start),
-            )
-            stored = np.memmap(self._file, np.float64, "r", offset, shape)
+            offset = _BYTES_TO_A_CELL * start * self._channels
+            stored = np.memmap(self._file, np.float64, "r", offset, (self._channels, stop - start))
             inside: Any = np.flatnonzero(pieces == piece)
             source: Any = wanted[inside] - start
             if self._order is None:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tsad_common.errors import listed
+
 # Leaves float32 room to subtract and sum.
 LARGEST = 1e30
 _CELLS_TO_A_PIECE = 1 << 17
-_NAMES_SHOWN = 8
 
 
 def centre_of(runs: list[NDArray[Any]]) -> NDArray[np.float64]:
@@ -40,10 +41,8 @@ def warn_of_missing(missing: NDArray[Any], rows: int, names: list[str]) -> None:
     """Name the channels that have `missing` [C] cells."""
     counts = [f"{names[i]!r} ({missing[i]} of {rows})" for i in np.flatnonzero(missing)]
     if counts:
-        shown = ", ".join(counts[:_NAMES_SHOWN]) + (", ..." if len(counts) > _NAMES_SHOWN else "")
-        warnings.warn(
-            f"Missing or infinite cells were filled from earlier rows: {shown}.", stacklevel=2
-        )
+        message = f"Missing or infinite cells were filled from earlier rows: {listed(counts)}."
+        warnings.warn(message, stacklevel=2)
 
 
 class CleanRows:

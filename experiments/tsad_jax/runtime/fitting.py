@@ -54,9 +54,8 @@ class Fitter:
         if self.config.slow_fit and (progress or folder is not None):
             if folder is not None:
                 identity = self.data.identity(self.config)
-                kept = Checkpoints(
-                    Path(folder, f"{identity[:_NAME_LENGTH]}-{seed}"), start[0], identity
-                )
+                path = Path(folder, f"{identity[:_NAME_LENGTH]}-{seed}")
+                kept = Checkpoints(path, start[0], identity)
             relay = _relay(threading.get_ident())
             relay.progress, relay.checkpoints = progress, kept
         with self.seconds.spent("compiling"):
@@ -64,9 +63,8 @@ class Fitter:
             # The scoring programs compile alongside.
             module, config = method_module(self.method), self.config.static().frozen()
             state, shape = fit.result_shapes[0], (block_rows(config, channels), channels)
-            later = [
-                program(f, state, shape, config=config) for f in (module.score, module.explain)
-            ]
+            scoring = module.score, module.explain
+            later = [program(function, state, shape, config=config) for function in scoring]
             for each in (fit, *later):
                 each.ready()
         result = self._run(fit, start)

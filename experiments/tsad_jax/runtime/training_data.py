@@ -35,11 +35,9 @@ class TrainingData:
     def __init__(self, train: Any, given: Columns | None = None) -> None:
         several = isinstance(train, list | tuple) and len(train) > 0
         several = several and (isinstance(train[0], Table) or np.ndim(train[0]) == 2)
-        first = as_table(train[0] if several else train, given)
-        tables = [
-            first,
-            *(as_table(x, given, first.columns) for x in (train[1:] if several else ())),
-        ]
+        first, *others = train if several else [train]
+        first = as_table(first, given)
+        tables = [first, *(as_table(other, given, first.columns) for other in others)]
         for table in tables:
             require_channels(table.values.shape[1], first.values.shape[1])
         gap = first.columns.max_gap or max(tables, key=len).usual_gap()
@@ -60,10 +58,8 @@ class TrainingData:
         config = config.suited_to(self.lengths)
         require_a_run(self.lengths, config.min_train_rows, "Training")
         if short := [rows for rows in self.lengths if rows < config.min_rows][:_RUNS_SHOWN]:
-            reason = f"the window needs {config.min_rows}"
-            warnings.warn(
-                f"Training runs of {short} rows are too short to use: {reason}.", stacklevel=2
-            )
+            message = f"Training runs of {short} rows are too short to use"
+            warnings.warn(f"{message}: the window needs {config.min_rows}.", stacklevel=2)
         return config
 
     def segments(self, config: MethodConfig) -> NDArray[np.int32]:

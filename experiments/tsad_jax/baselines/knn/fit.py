@@ -9,7 +9,7 @@ from tsad_common import contract
 from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.backend import sized
 from tsad_common.chunks import map_rows
-from tsad_common.contract import FitInfo, Hyper
+from tsad_common.contract import FitInfo, Hyper, Segments
 from tsad_common.evidence import Parts
 from tsad_common.sampling import evenly
 from tsad_common.scaling import fit_scaling, standardise
@@ -35,7 +35,7 @@ def fit(
     train: ArrayLike,
     config: Config,
     *,
-    segments: ArrayLike | None = None,
+    segments: Segments = None,
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
@@ -51,9 +51,8 @@ def fit(
     scales, held_out = {}, real.astype(jnp.float32)
     for scale in config.scales:
         # A switch's every move is a large step, which says little at a short length.
-        trust = jnp.where(
-            switches, config.switch_weight ** (_SHORT_SWITCH_POWER if scale.gated else 1), 1
-        )
+        power = _SHORT_SWITCH_POWER if scale.gated else 1
+        trust = jnp.where(switches, config.switch_weight**power, 1)
         scales[str(scale.window)], share = _fit_scale(rows, runs, trust, scale, config)
         held_out *= share
     usable = jnp.stack([own["usable"] for own in scales.values()]).any()

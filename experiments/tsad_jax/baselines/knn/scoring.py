@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from tsad_common.chunks import Context, chunk_size, map_chunks
-from tsad_common.contract import checked_for_scoring
+from tsad_common.contract import Segments, checked_for_scoring
 from tsad_common.evidence import Parts
 from tsad_common.scaling import standardise
 from tsad_common.windows import Runs, rows_from_windows
@@ -20,9 +20,7 @@ _CHUNK = 4096
 
 
 @jax.jit(static_argnames="config")
-def score(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def score(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """The product of each description's distance at each length, raised to its exponent, [T]."""
     values, runs = checked_for_scoring(state, series, segments, config)
 
@@ -37,9 +35,7 @@ def score(
 
 
 @jax.jit(static_argnames="config")
-def explain(
-    state: State, series: ArrayLike, config: Config, *, segments: ArrayLike | None = None
-) -> Array:
+def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """Each channel's squared distances at the shortest length, in held-out units, [T, C]."""
     values, runs = checked_for_scoring(state, series, segments, config)
     scale = min(config.scales, key=lambda scale: scale.window)

@@ -22,7 +22,36 @@ _MANY_STEPS = 10_000
 
 @dataclasses.dataclass(frozen=True)
 class Config(CausalConfig):
-    """Settings of CyFA. All lengths are in rows."""
+    """Settings of CyFA. `Config()` is the tuned default, and all lengths are in rows.
+
+    Attributes:
+        window: The length of a window; a multiple of 4.
+        hidden: The size of the hidden layers.
+        latent: The size D of a code.
+        encoder: "gru", or "light" for two convolutions and a linear map alone.
+        scaling: "standard" scales by mean and deviation, and "robust" by median and quartiles.
+        raw_branch: Whether the encoder also sees sign(v) log(1 + |v|) / 10 of each raw value v.
+        cycles: How often a code is decoded and encoded again.
+        steps: The number of random batches. With 0, training makes passes in time order instead.
+        epochs: The number of those passes, when `steps` is 0.
+        stride: The rows from the start of one training window to the next.
+        batch: The windows in a batch.
+        learning_rate: Adam's learning rate at the start.
+        final_rate: The share of that rate that is left at the end. With `steps=0` the rate stays
+            constant.
+        reconstruction_weight: The weight in the loss of the mean squared reconstruction error.
+        cycle_weight: The weight in the loss of `cycle_loss`.
+        prior_weight: The weight in the loss of `prior_loss`.
+        cycle_distance: The distance in `cycle_loss`: "mse" or "cosine".
+        holdout: The share of the training rows that is kept back for calibration.
+        latent_weight: The weight of the codes' distance in the score. The error has the rest.
+        calibrated: Whether the two are in units of their held-out values.
+        recent: With `calibrated`, how many of a window's last rows count in its error.
+        relation_weight: With `calibrated`, the weight of a channel's squared z-score given the
+            other channels.
+        smoothing: A score is the mean over this many rows, ending at its own.
+        stuck_guard: Whether a stuck channel raises an alarm.
+    """
 
     # Network
     window: Annotated[int, Meta(ge=SHRINKAGE, le=MAX_WINDOW)] = 16
@@ -66,7 +95,13 @@ class Config(CausalConfig):
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
-        """The model of the write-up, with any `settings` changed."""
+        """The model of the write-up: windows of 48 rows, the raw branch, and `cycle_score`.
+
+        The write-up gives no training recipe, so that is this library's choice.
+
+        Args:
+            **settings: Settings to change from that preset.
+        """
         return cls(
             window=48,
             raw_branch=True,

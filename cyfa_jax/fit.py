@@ -33,15 +33,30 @@ _WINDOWS_TO_A_HELD_OUT_BLOCK = 4
 
 
 class Batch(NamedTuple):
-    """What one training step sees."""
+    """What one training step sees.
 
-    windows: Array  # [B, W, C], standardised
-    real: Array  # [B], false for the filling of a short batch
-    scaling: Scaling  # to rebuild raw values from
+    Attributes:
+        windows: Standardised windows, [B, W, C].
+        real: Which of them count, [B]; false for the filling of a short batch.
+        scaling: The statistics that standardised them, from which the raw branch is rebuilt.
+    """
+
+    windows: Array
+    real: Array
+    scaling: Scaling
 
 
 def init(key: Array, channels: int, config: Config) -> TrainState:
-    """An untrained network and its optimiser."""
+    """Make an untrained network and its optimiser, for a training loop of your own.
+
+    Args:
+        key: A random key.
+        channels: The number of channels, C.
+        config: The settings.
+
+    Returns:
+        The state for `train_step`. Its `params` hold the `encoder` and the `decoder`.
+    """
     encoder_key, decoder_key = jax.random.split(key)
     x = jnp.zeros((1, config.window, channels * (1 + config.raw_branch)))
     encoder = Encoder(config).init(encoder_key, x)
@@ -52,7 +67,25 @@ def init(key: Array, channels: int, config: Config) -> TrainState:
 def train_step(
     state: TrainState, batch: Batch, config: Config, hyper: Hyper | None = None
 ) -> tuple[TrainState, Array]:
-    """One Adam step; returns the new state and the batch's loss."""
+    """Take one Adam step on the loss of a batch.
+
+    For windows x with codes z, rebuilt windows x' and cycled codes z':
+
+        loss = reconstruction_weight * mean((x - x')^2)
+               + cycle_weight * mean(cycle_loss(z, z'))
+               + prior_weight * prior_loss(z)
+
+    With several cycles, the second term is the mean over all of them.
+
+    Args:
+        state: From `init`, or from the step before.
+        batch: The windows.
+        config: The settings.
+        hyper: Traced values for `learning_rate` and the three weights above.
+
+    Returns:
+        The new state, and the loss as a scalar.
+    """
     rates = resolve_hyper(config, hyper)
     moved = jax.vmap(functools.partial(cycle_loss, distance=config.cycle_distance))
 
@@ -91,6 +124,9 @@ def fit(
     Returns:
         The state, and a `FitInfo` whose `diagnostics` hold `latent_spread`, which is near zero if
         the codes have collapsed. Check `info.ok`: traced code cannot raise.
+
+    Raises:
+        InputError: If `train` has the wrong shape or too few rows.
     """
     values, runs = checked_series(train, segments, config.min_train_rows, "Training")
     init_key, batch_key = jax.random.split(key)

@@ -17,15 +17,26 @@ _RAW_GAIN, _RAW_LIMIT = 0.1, 1e30
 
 
 class Encoder(nn.Module):
-    """From windows [B, W, F] to codes [B, D]: two convolutions, a GRU and a linear map.
+    """The Flax module that turns windows into codes: two convolutions, a GRU and a linear map.
 
     The light encoder has no GRU. Kernels `conv{i}` are [4, in, out].
+
+    Attributes:
+        config: The settings.
     """
 
     config: Config
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
+        """Encode each window.
+
+        Args:
+            x: Standardised windows, [B, W, C]; with the raw branch beside them, [B, W, 2 C].
+
+        Returns:
+            The codes, [B, D].
+        """
         config, hidden = self.config, self.config.hidden
         specs = _layer("conv0", (_WIDTH, x.shape[-1], hidden))
         specs |= _layer("conv1", (_WIDTH, hidden, hidden))
@@ -43,13 +54,26 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """From codes [B, D] to windows [B, W, `channels`], by two transposed convolutions."""
+    """The Flax module that turns codes into windows: a linear map and two transposed convolutions.
+
+    Attributes:
+        config: The settings.
+        channels: The number of channels to rebuild, C.
+    """
 
     config: Config
     channels: int
 
     @nn.compact
     def __call__(self, z: Array) -> Array:
+        """Decode each code.
+
+        Args:
+            z: The codes, [B, D].
+
+        Returns:
+            Standardised windows, [B, W, C].
+        """
         hidden = self.config.hidden
         specs = _layer("expand", (z.shape[-1], hidden * self.config.window // SHRINKAGE))
         specs |= _layer("up0", (_WIDTH, hidden, hidden))

@@ -20,7 +20,36 @@ _VALUES_IN_CACHE, _VALUES_IN_MEMORY = 1 << 20, 1 << 24
 
 @dataclasses.dataclass(frozen=True)
 class Config(CausalConfig):
-    """Settings of OracleAD. All lengths are in rows."""
+    """Settings of OracleAD. `Config()` is the tuned default, and all lengths are in rows.
+
+    Attributes:
+        window: The length of a window. Its last row is predicted from the others.
+        hidden: The size H of the LSTMs and of the embeddings; a multiple of `heads`.
+        layers: The layers in each LSTM.
+        heads: The heads of the self-attention across channels.
+        shared: Whether all channels use the same LSTMs, instead of each having its own.
+        residual: Whether the result of self-attention is added to a channel's embedding, instead of
+            replacing it.
+        distance: The distance between embeddings: "l2", "l1" or "cosine".
+        epochs: The number of epochs. The stable latent structure (SLS) is rebuilt after each.
+        epoch_steps: The random batches in an epoch. With 0, an epoch is one pass over all windows.
+        batch: The windows in a batch.
+        learning_rate: AdamW's learning rate in the first epoch.
+        final_rate: The share of that rate that is left in the last epoch.
+        weight_decay: AdamW's weight decay.
+        reconstruction_weight: The weight in the loss of the errors on the rows before the last.
+        deviation_weight: The weight in the loss of `sls_deviation_loss`.
+        holdout: The share of the training rows that is kept back for calibration.
+        score: The form of the score: "balanced", the paper's "product", or one of its factors,
+            "prediction" or "deviation".
+        calibrated: Whether the prediction factor is in held-out units and has the relation term.
+            The balanced score is in those units either way.
+        relation_weight: The weight of a channel's squared z-score given the other channels, in that
+            factor and in `explain`.
+        smoothing: A score is the mean over this many rows, ending at its own.
+        stuck_guard: Whether a stuck channel raises an alarm.
+        blame: Whether `explain` gives each channel's "error", or the paper's "deviation".
+    """
 
     # Network
     window: Annotated[int, Meta(ge=2, le=MAX_WINDOW)] = 10
@@ -60,7 +89,13 @@ class Config(CausalConfig):
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
-        """The model as published, with any `settings` changed."""
+        """The model as published, with separate LSTMs for each channel and the product score.
+
+        The paper gives no hidden size, heads or epochs. This preset takes 64, 4 and 20.
+
+        Args:
+            **settings: Settings to change from that preset.
+        """
         return cls(
             hidden=64,
             layers=2,

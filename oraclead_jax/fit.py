@@ -30,15 +30,31 @@ _COLLAPSED = 1e-6
 
 
 class Batch(NamedTuple):
-    """What one training step sees."""
+    """What one training step sees.
 
-    windows: Array  # [B, L, C], standardised
-    real: Array  # [B], false for the filling of a short batch
-    ends_epoch: Array  # whether the SLS is rebuilt after this step
+    Attributes:
+        windows: Standardised windows, [B, W, C].
+        real: Which of them count, [B]; false for the filling of a short batch.
+        ends_epoch: Whether the SLS is rebuilt after this step, as a scalar.
+    """
+
+    windows: Array
+    real: Array
+    ends_epoch: Array
 
 
 def init(key: Array, channels: int, config: Config) -> TrainState:
-    """An untrained network and its optimiser. Its `statistics` hold the SLS and the next one."""
+    """Make an untrained network and its optimiser, for a training loop of your own.
+
+    Args:
+        key: A random key.
+        channels: The number of channels, C.
+        config: The settings.
+
+    Returns:
+        The state for `train_step`. Its `params` hold the `encoder` and the `decoder`. Its
+            `statistics` hold the `sls`, [C, C], and the sums that will make the next one.
+    """
     encoder_key, decoder_key = jax.random.split(key)
     past = jnp.zeros((1, config.window - 1, channels), jnp.float32)
     c = jnp.zeros((1, channels, config.hidden), jnp.float32)
@@ -52,9 +68,25 @@ def init(key: Array, channels: int, config: Config) -> TrainState:
 def train_step(
     state: TrainState, batch: Batch, config: Config, hyper: Hyper | None = None
 ) -> tuple[TrainState, Array]:
-    """One AdamW step; returns the new state and the batch's mean loss.
+    """Take one AdamW step on the mean loss of a batch's windows.
 
-    The deviation term starts once an epoch has ended, since there is no SLS before.
+    With D for the `pairwise_distances` of a window's embeddings, its loss is:
+
+        loss = ||prediction error||^2
+               + reconstruction_weight * ||reconstruction error||^2
+               + deviation_weight * sls_deviation_loss(D, SLS)
+
+    The last term starts once an epoch has ended, since there is no SLS before. A step that ends an
+    epoch sets the SLS to the mean of D over that epoch's windows.
+
+    Args:
+        state: From `init`, or from the step before.
+        batch: The windows.
+        config: The settings.
+        hyper: Traced values for `learning_rate`, `weight_decay` and the two weights above.
+
+    Returns:
+        The new state, and the loss as a scalar.
     """
     rates, old = resolve_hyper(config, hyper), state.statistics
     # A window's last row is predicted, and the others are reconstructed.
@@ -114,6 +146,9 @@ def fit(
     Returns:
         The state, and a `FitInfo` whose `diagnostics` hold `mean_sls`, which is near zero if the
         embeddings have collapsed. Check `info.ok`: traced code cannot raise.
+
+    Raises:
+        InputError: If `train` has the wrong shape or too few rows.
     """
     values, runs = checked_series(train, segments, config.min_train_rows, "Training")
     init_key, batch_key = jax.random.split(key)

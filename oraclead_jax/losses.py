@@ -9,10 +9,29 @@ from tsad_common.neighbours import safe_sqrt, unit
 
 
 def pairwise_distances(c: Array, distance: Distance = "l2") -> Array:
-    """D[i, j] = ||c_i - c_j||, not squared, for one window's embeddings `c` [C, H].
+    """The distances D between the embeddings of one window's channels.
 
-    The gradient is finite, and zero where embeddings coincide. `distance` may also be "l1", or
-    "cosine" for 1 - cosine.
+    There are three kinds:
+
+        l2:     D[i, j] = ||c_i - c_j||, not squared
+        l1:     D[i, j] = sum(|c_i - c_j|)
+        cosine: D[i, j] = 1 - <c_i, c_j> / (||c_i|| ||c_j||)
+
+    The gradient is finite even where embeddings coincide, as they do on the diagonal.
+
+    Args:
+        c: One embedding for each channel, [C, H].
+        distance: "l2", "l1" or "cosine".
+
+    Returns:
+        A symmetric matrix with a zero diagonal, [C, C].
+
+    Examples:
+        >>> c = jnp.array([[0.0, 0.0], [3.0, 4.0]])
+        >>> round(float(pairwise_distances(c)[0, 1]), 3)
+        5.0
+        >>> pairwise_distances(c, "l1").tolist()
+        [[0.0, 7.0], [7.0, 0.0]]
     """
     chex.assert_rank(c, 2)
     if distance == "l1":
@@ -27,6 +46,23 @@ def pairwise_distances(c: Array, distance: Distance = "l2") -> Array:
 
 
 def sls_deviation_loss(d: Array, sls: Array) -> Array:
-    """The mean over i and j of (D - SLS)^2, for one window's distances `d` [C, C]."""
+    """The loss that pulls one window's distances toward the stable latent structure.
+
+    Over all C^2 pairs of channels:
+
+        loss = mean((D[i, j] - SLS[i, j])^2)
+
+    Args:
+        d: The window's `pairwise_distances` D, [C, C].
+        sls: The stable latent structure SLS, their usual value, [C, C].
+
+    Returns:
+        A scalar. It is also 0 if all embeddings always coincide, so watch the mean of the SLS.
+
+    Examples:
+        >>> d, sls = jnp.array([[0.0, 5.0], [5.0, 0.0]]), jnp.array([[0.0, 3.0], [3.0, 0.0]])
+        >>> round(float(sls_deviation_loss(d, sls)), 3)  # (4 + 4) / 4
+        2.0
+    """
     chex.assert_equal_shape([d, sls])
     return jnp.mean((d - sls) ** 2)

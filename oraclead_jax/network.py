@@ -18,16 +18,27 @@ _ATTENTION = "query", "key", "value", "out"
 
 
 class Encoder(nn.Module):
-    """From the past rows of each window, [B, L - 1, C], to one embedding per channel, [B, C, H].
+    """The Flax module that embeds each channel: an LSTM, pooling over time, then self-attention.
 
     Parameters `lstm{i}` and `pool` have a leading axis of C, or of 1 with `config.shared`. Shared
     weights start each channel from its own learned hidden state, `identity`.
+
+    Attributes:
+        config: The settings.
     """
 
     config: Config
 
     @nn.compact
     def __call__(self, past: Array) -> Array:
+        """Embed each channel of each window.
+
+        Args:
+            past: Standardised windows without their last row, [B, W - 1, C].
+
+        Returns:
+            The embeddings, [B, C, H], where H is `config.hidden`.
+        """
         config, hidden, (batch, _, channels) = self.config, self.config.hidden, past.shape
         own = _lstm_specs(config, channels, 1)
         own["pool"] = (_copies(config, channels), hidden), hidden
@@ -53,13 +64,28 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """From embeddings [B, C, H] to windows [B, L, C]: the past rebuilt, then the row predicted."""
+    """The Flax module that turns each channel's embedding back into its rows.
+
+    An LSTM starts from the embedding and takes no input. Parameters `lstm{i}` and `head` have a
+    leading axis of C, or of 1 with `config.shared`.
+
+    Attributes:
+        config: The settings.
+    """
 
     config: Config
 
     @nn.compact
     def __call__(self, c: Array, against: tuple[Array, Array] | None = None) -> Array:
-        """`against` holds true windows and weights [B, L]: return the weighted squared error."""
+        """Rebuild the past rows of each window, and predict its last.
+
+        Args:
+            c: The embeddings, [B, C, H].
+            against: The true windows, [B, W, C], and a weight for each of their rows, [B, W].
+
+        Returns:
+            The windows, [B, W, C]; or, with `against`, the weighted sum of their squared errors.
+        """
         config, channels = self.config, c.shape[1]
         head = {"head": ((_copies(config, channels), config.hidden + 1), config.hidden)}
         params = uniform_params(self, _lstm_specs(config, channels, 0) | head)

@@ -20,13 +20,47 @@ _RELATION_FLOOR = 0.01  # so that channels that keep their relations do not canc
 
 
 def deviation_score(d: Array, sls: Array) -> Array:
-    """||D - SLS||_F: how far one window's distances `d` [C, C] are from the usual ones."""
+    """How far one window's distances are from the usual ones.
+
+    This is the Frobenius norm of their difference:
+
+        score = sqrt(sum over i and j of (D[i, j] - SLS[i, j])^2)
+
+    Args:
+        d: The window's `pairwise_distances` D, [C, C].
+        sls: The stable latent structure SLS, their usual value, [C, C].
+
+    Returns:
+        A scalar; higher is more anomalous.
+
+    Examples:
+        >>> d, sls = jnp.array([[0.0, 5.0], [5.0, 0.0]]), jnp.array([[0.0, 3.0], [3.0, 0.0]])
+        >>> round(float(deviation_score(d, sls)), 3)  # sqrt(4 + 4)
+        2.828
+    """
     chex.assert_equal_shape([d, sls])
     return safe_sqrt(jnp.sum((d - sls) ** 2))
 
 
 def root_cause_scores(d: Array, sls: Array) -> Array:
-    """Each channel's row sum of |D - SLS|, [C]; the largest are the paper's root causes."""
+    """How far each channel has moved from its usual distances to the others.
+
+    The paper takes the channels with the largest values for the root causes:
+
+        blame[i] = sum over j of |D[i, j] - SLS[i, j]|
+
+    The arguments are those of `deviation_score`.
+
+    Returns:
+        One value for each channel, [C].
+
+    Examples:
+        All distances are usually 1, and the first channel has moved away from both others.
+
+        >>> d = jnp.array([[0.0, 3.0, 4.0], [3.0, 0.0, 1.0], [4.0, 1.0, 0.0]])
+        >>> root_cause_scores(d, 1 - jnp.eye(3)).tolist()
+        [5.0, 2.0, 3.0]
+    """
     chex.assert_equal_shape([d, sls])
     return jnp.abs(d - sls).sum(axis=1)
 
@@ -40,24 +74,44 @@ def score(
     segments: Segments = None,
     skip: int = 0,
 ) -> Array:
-    """One score per row, from the window that ends at it; higher is more anomalous.
+    """Score each row by the window that ends at it. No score depends on a later row.
+
+    Let e be each channel's prediction error, r its z-score given the other channels, and s the
+    window's `deviation_score`. With means over the channels, `config.score` chooses:
+
+        balanced   = (exp(mean(log(1 + |e|))) - 1) * sqrt(s * sqrt(mean(r^2) + 0.01))
+        product    = mean(|e|) * s
+        prediction = mean(|e|)
+        deviation  = s
+
+    In the first, e and r are in units of their held-out values. With `config.calibrated` they are
+    in the others too, and |e| there becomes sqrt(e^2 + relation_weight * r^2). A single channel
+    always gets `prediction`. The smoothing and the stuck guard come last.
 
     Args:
         state: From `fit`.
-        series: [T, C]. A run's first row stands in for the rows before it.
+        series: The rows to score, [T, C]. A run's first row stands in for the rows before it, and
+            the scores that rest on those are damped.
         config: The one given to `fit`. Its scoring settings may differ only in `blame`.
         segments: A run id per row, [T], with -1 for padding, which scores 0.
         skip: This many first rows are only context. They cost nothing, and score 0.
+
+    Returns:
+        The scores, [T]; higher is more anomalous.
     """
     return causal_scores(_window_scores, state, series, segments, config, skip)
 
 
 @jax.jit(static_argnames="config")
 def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """The evidence against each channel at each row, [T, C]; the arguments are those of `score`.
+    """Give the evidence against each channel at each row.
 
-    With `blame="deviation"` these are the paper's `root_cause_scores`. With "error" they are each
-    channel's squared errors, in units of its held-out errors.
+    With `blame="deviation"` this is the paper's `root_cause_scores`. With "error" it is e^2 +
+    relation_weight * r^2, for the e and r of `score` in held-out units. The stuck guard puts a
+    stuck channel first. The arguments are those of `score`, without `skip`.
+
+    Returns:
+        The evidence, [T, C]. It is not negative.
     """
     return causal_blame(_window_blame, state, series, segments, config)
 
@@ -72,7 +126,19 @@ def deviation_matrix(
     *,
     segments: Segments = None,
 ) -> Array:
-    """Mean |D - SLS| over the rows from `start` up to `stop`, or at `start` alone, [C, C]."""
+    """Show which relations between channels broke: the mean of |D - SLS| over some rows.
+
+    Args:
+        state: From `fit`.
+        series: The whole series, [T, C].
+        config: The one given to `fit`.
+        start: The first of the rows, counting from 0.
+        stop: One past the last; by default, only the row `start` counts.
+        segments: A run id per row, [T], with -1 for padding.
+
+    Returns:
+        A symmetric matrix, [C, C]. It is zero if the range holds no row of the series.
+    """
     values, runs = checked_for_scoring(state, series, segments, config)
     index = jnp.arange(len(values))
     chosen = index == start if stop is None else (index >= start) & (index < stop)

@@ -16,12 +16,20 @@ from vace_jax.kernels.batch_sums import BLOCK
 
 
 class Batch(NamedTuple):
-    """What one training step sees."""
+    """What one training step sees: windows, and which of their embeddings the loss compares.
 
-    windows: Array  # [B, L, C], the encoder's input
-    weights: Array  # [B], how often each window counts in the batch statistics
-    triples: Array  # [3, A]: previous, anchor and next, as indices into the batch's embeddings
-    complete: Array  # [A], the anchors that have both neighbours
+    Attributes:
+        windows: The input of the `Encoder`, [B, W, C].
+        weights: How often each window counts in BatchNorm's statistics, [B].
+        triples: The previous patch, the anchor and the next patch for each of A anchors, [3, A].
+            They are indices into the embeddings of all the windows, laid end to end.
+        complete: Which anchors have both neighbours, and so count in the loss, [A].
+    """
+
+    windows: Array
+    weights: Array
+    triples: Array
+    complete: Array
 
 
 def batch_source(

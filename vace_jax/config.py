@@ -27,7 +27,46 @@ _Size = Annotated[int, Meta(ge=1, le=8192)]
 
 @dataclasses.dataclass(frozen=True)
 class Config(MethodConfig):
-    """Settings of VACE. All lengths are in rows."""
+    """Settings of VACE. `Config()` is the tuned default, and all lengths are in rows.
+
+    Attributes:
+        patch: The length of a patch.
+        shared: Whether to normalise and convolve the series once, instead of each patch.
+        shorten: Whether to halve the lengths when the training data is short.
+        channel_aware: Whether the encoder starts with a depthwise and a pointwise layer. Otherwise
+            one ordinary convolution replaces them.
+        expansion: How many features the depthwise layer makes of each channel.
+        widths: The features in each of the last four layers. The last is the embedding's size D.
+        dilations: The spacing of the taps in each of the last three layers.
+        batch_norm: Whether BatchNorm follows each convolution.
+        running_statistics: BatchNorm's statistics are "moving" by 0.1 a step, or the "average" of
+            all batches.
+        epsilon: Added to the variances that normalise the input and the depthwise layer.
+        steps: The number of training steps. With 0, one batch updates BatchNorm's statistics.
+        anchors: The anchors in a step; with `shared`, rounded up to a multiple of 32.
+        loss_offset: The rows from an anchor to each of its two neighbours in the loss.
+        learning_rate: AdamW's learning rate at the start. It falls on a cosine to a tenth.
+        weight_decay: AdamW's weight decay.
+        position: An embedding's place is judged by the Mahalanobis "distance", by that distance
+            "squared", or by the cosine distance to a "bank" of training embeddings.
+        shrinkage: The share of the embeddings' mean variance that is added to each variance.
+        direction_offset: The rows between the two embeddings of a scored velocity.
+        direction_weight: The weight of the direction score; 0 turns it off.
+        prototypes: The most typical directions to keep.
+        neighbours: How many of the nearest prototypes, or members of the bank, count.
+        fusion: How position and direction are scaled before they are joined: "plain" (not at all),
+            "minmax" or "zscore". The last needs `level_weight=0`.
+        freeze: Whether that scaling takes its statistics from training, not the scored series.
+        level_weight: The total exponent of the evidence of each channel's level; 0 turns it off.
+        short_patch: The length of the short patches in that evidence and in `explain`.
+        relation_weight: The weight there of a channel's squared z-score given the other channels.
+        outlier_gain: The most by which a single wild row multiplies the score.
+        fit_stride: Gaussians and prototypes are fitted to one patch in this many.
+
+    Examples:
+        >>> Config().span, Config.paper().span
+        (186, 96)
+    """
 
     # Encoder
     patch: _Patch = 96
@@ -73,7 +112,14 @@ class Config(MethodConfig):
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
-        """The model of the authors' code, with any `settings` changed."""
+        """The model of the authors' code, which produced the published figures.
+
+        It normalises and convolves each patch by itself, has no level evidence, and min-max scales
+        the parts of the score over the scored series.
+
+        Args:
+            **settings: Settings to change from that preset.
+        """
         return cls(
             shared=False,
             shorten=False,

@@ -29,7 +29,17 @@ _FINAL_RATE = 0.1
 
 
 def init(key: Array, channels: int, config: Config) -> TrainState:
-    """An untrained encoder and its optimiser."""
+    """Make an untrained encoder and its optimiser, for a training loop of your own.
+
+    Args:
+        key: A random key.
+        channels: The number of channels, C.
+        config: The settings.
+
+    Returns:
+        The state for `train_step`. Its `params` and `statistics` are the `params` and the
+            `batch_stats` of the `Encoder`.
+    """
     variables = Encoder(config).init(key, jnp.zeros((1, config.span, channels), jnp.float32))
     return training.start_training(variables["params"], variables.get("batch_stats", {}))
 
@@ -50,10 +60,20 @@ def batch_loss(
 def train_step(
     state: TrainState, batch: Batch, config: Config, hyper: Hyper | None = None
 ) -> tuple[TrainState, Array]:
-    """Take step k of n = `config.steps`; return the new state and the weighted loss.
+    """Take one AdamW step on the mean `velocity_loss` of a batch's complete anchors.
 
-    The loss is weighted by 1 - k/n, and the learning rate falls on a cosine to a tenth. The last
-    step, or the only one when n is 0, changes nothing but the running statistics.
+    At step k of n = `config.steps`, the loss is weighted by 1 - k/n, and the learning rate falls on
+    a cosine to a tenth. The last step, or the only one when n is 0, changes the encoder's running
+    statistics but not its parameters.
+
+    Args:
+        state: From `init`, or from the step before.
+        batch: The windows and their anchors.
+        config: The settings.
+        hyper: Traced values for `learning_rate` and `weight_decay`.
+
+    Returns:
+        The new state, and the weighted loss as a scalar.
     """
     rates = resolve_hyper(config, hyper)
     number, steps = state.step + 1, max(config.steps, 1)
@@ -82,6 +102,9 @@ def fit(
 ) -> tuple[State, FitInfo]:
     """Learn what normal data looks like. Safe under `jit`, and under `vmap` over keys or `hyper`.
 
+    This trains the encoder, fits Gaussians and prototypes to what it makes of the training rows,
+    and sets the threshold from held-out scores.
+
     Args:
         key: A random key.
         train: Normal rows, [T, C].
@@ -89,11 +112,14 @@ def fit(
             `config.suited_to(run_lengths)`.
         segments: A run id per row, [T], with -1 for padding. No patch crosses a change of id.
         hyper: Traced values for `learning_rate` and `weight_decay`.
-        progress: Called after each training step.
+        progress: Called after each training step with the steps done and their total.
 
     Returns:
         The state, and a `FitInfo` whose `diagnostics` are the `geometry` of the training
-        embeddings. Check `info.ok`: traced code cannot raise.
+            embeddings. Check `info.ok`: traced code cannot raise.
+
+    Raises:
+        InputError: If `train` has the wrong shape or too few rows.
     """
     config = config.suited_to(jnp.shape(train)[:1])
     values, runs = checked_series(train, segments, config.min_train_rows, "Training")

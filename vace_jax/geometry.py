@@ -12,12 +12,32 @@ _TINY_RIDGE = 1e-20  # keeps the factor regular, and counts as no active dimensi
 
 
 def geometry(z: Array, mask: Array | None = None) -> dict[str, Array]:
-    """Summaries of the covariance spectrum of the embeddings `z` [N, D] that `mask` [N] keeps.
+    """Say how many dimensions some embeddings really use.
+
+    With e the eigenvalues of their covariance, and p = e / sum(e):
+
+        participation_ratio = 1 / sum(p^2) / D
+        entropy_rank        = exp(-sum(p log p)) / D
+        active_dimensions   = the number of e above 1e-10
+        top_share           = max(p)
+
+    The first two are effective ranks: 1 if all directions vary alike, and 1/D if only one varies.
+
+    Args:
+        z: Embeddings, [N, D].
+        mask: Which of them count, [N]; all by default.
 
     Returns:
-        `participation_ratio` and `entropy_rank`, two effective ranks, each divided by D;
-        `active_dimensions`, the count of eigenvalues above 1e-10; and `top_share`, the share of
-        the variance in the leading component.
+        Those four scalars, by name.
+
+    Examples:
+        The variances are 2 and 0.5, so p is 0.8 and 0.2.
+
+        >>> found = geometry(jnp.array([[2.0, 0.0], [-2.0, 0.0], [0.0, 1.0], [0.0, -1.0]]))
+        >>> round(float(found["top_share"]), 3), int(found["active_dimensions"])
+        (0.8, 2)
+        >>> round(float(found["participation_ratio"]), 3)  # 1 / (0.64 + 0.04) / 2
+        0.735
     """
     eigenvalues = principal_axes(fit_gaussian(z, mask, ridge=_TINY_RIDGE)[1])[1]
     shares = eigenvalues / eigenvalues.sum()

@@ -24,13 +24,16 @@ Convolve = Callable[[Array, Any], Array]
 
 
 class Encoder(nn.Module):
-    """Embeds every patch of each window: [B, L, C] to [B, L - config.span + 1, D].
+    """The Flax module that embeds patches: five convolutions, then a mean over time.
 
     With `config.shared`, windows arrive normalised and may hold many patches. Without it, each
     window is one raw patch, which is normalised over its own rows and padded with zeros.
 
     Parameters are `conv{i}` [width, in, out], `scale{i}` and `shift{i}`; the depthwise `conv0` is
     [width, C, expansion]. Running statistics are `mean{i}` and `var{i}` in `batch_stats`.
+
+    Attributes:
+        config: The settings.
     """
 
     config: Config
@@ -39,7 +42,17 @@ class Encoder(nn.Module):
     def __call__(
         self, windows: Array, weights: Array | None = None, momentum: Array | float = MOMENTUM
     ) -> Array:
-        """Giving `weights` [B], how often each window counts in the batch, selects training."""
+        """Embed every patch of each window.
+
+        Args:
+            windows: The rows, [B, W, C].
+            weights: How often each window counts in the batch, [B]. Giving them selects training,
+                for which `batch_stats` must be mutable.
+            momentum: How far training moves the running statistics toward those of the batch.
+
+        Returns:
+            The embeddings, [B, W - config.span + 1, D].
+        """
         config = self.config
         kernels = self._kernels(windows.shape[-1])
         x = windows if config.shared else _normalise_patches(windows, config.epsilon)

@@ -27,13 +27,27 @@ _LEVEL_RIDGE = 3e-5
 
 
 def direction_score(v: Array, bank: Array, k: int = 3, mask: Array | None = None) -> Array:
-    """How unusual a velocity is: the mean of 1 - cosine to its `k` nearest prototypes.
+    """How unusual the direction of a velocity is.
+
+    Over the `k` prototypes p that have the largest cosine with it:
+
+        score = mean(1 - <v, p> / (||v|| ||p||))
 
     Args:
         v: One velocity, of any length, [D].
         bank: The prototypes, [K, D].
-        k: How many of them to average over.
+        k: How many of them to average over. If there are fewer, all count.
         mask: Which prototypes exist, [K]; all by default.
+
+    Returns:
+        A scalar from 0 to 2; higher is more anomalous. A velocity of zero scores 1.
+
+    Examples:
+        The two largest cosines are 0.8 and 0.6.
+
+        >>> bank = jnp.array([[1.0, 0.0], [0.0, 1.0], [-1.0, 0.0]])
+        >>> round(float(direction_score(jnp.array([3.0, 4.0]), bank, k=2)), 3)
+        0.3
     """
     return cosine_distance(v, bank, k, mask)
 

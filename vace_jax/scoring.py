@@ -26,17 +26,31 @@ def chunk_rows(config: Config) -> int:
 
 @jax.jit(static_argnames="config")
 def score(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """One score per row; higher is more anomalous.
+    """Score each row by where the patches that cover it lie, and how they move.
 
-    A row's score depends on the `config.context` rows around it. The exception is the published
-    fusion, `minmax` or `zscore` without `freeze`, which normalises over the whole of `series`.
+    A patch's position is by default the root of its `mahalanobis_score`, and its direction is the
+    `direction_score` of its velocity. With w for `config.level_weight`:
+
+        shape = position * (1 + direction_weight * direction)
+        score = (shape + 1)^(1 - w) * (long + 1)^(w/2) * (short + 1)^(w/2) * gain
+
+    `long` and `short` are the evidence of the channels' levels at two patch lengths, and `gain` is
+    above 1 only near a single wild row. Each term is a mean over the patches that cover the row.
+    When w is 0, the score is `shape` alone.
+
+    A row's score depends on the `config.context` rows around it, later ones included. The exception
+    is the published fusion, `minmax` or `zscore` without `freeze`, which normalises over the whole
+    of `series`.
 
     Args:
         state: From `fit`.
-        series: [T, C].
+        series: The rows to score, [T, C].
         config: The one given to `fit`, or its `frozen()` form.
         segments: A run id per row, [T], with -1 for padding. No patch crosses a change of id.
             Padding, and runs shorter than `config.min_rows`, score 0.
+
+    Returns:
+        The scores, [T]; higher is more anomalous.
     """
     values, runs, config = _checked(state, series, segments, config)
 
@@ -53,11 +67,15 @@ def score(state: State, series: ArrayLike, config: Config, *, segments: Segments
 
 @jax.jit(static_argnames="config")
 def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """The evidence against each channel at each row, [T, C]; not negative.
+    """Give the evidence against each channel at each row.
 
-    The embedding mixes all channels, so this comes from the layer before it: how far each
-    channel's depthwise features lie from normal, and the channel from what the others predict.
-    The arguments are those of `score`.
+    The embedding mixes all channels, so this comes from the layer before it: how far each channel's
+    depthwise features lie from normal in the short patches, and the channel from what the others
+    predict. The arguments are those of `score`.
+
+    Returns:
+        The evidence, [T, C]. It is not negative, and ranks the channels, but it does not add up to
+            the score.
     """
     values, runs, config = _checked(state, series, segments, config)
     patch = config.level_patches[1]
@@ -72,7 +90,17 @@ def explain(state: State, series: ArrayLike, config: Config, *, segments: Segmen
 
 @jax.jit(static_argnames="config")
 def embed(state: State, series: ArrayLike, config: Config) -> Array:
-    """The embedding of every patch of `series` [T, C], in order: [T - span + 1, D]."""
+    """Give the embedding of every patch of a series, in order.
+
+    Args:
+        state: From `fit`.
+        series: One run, [T, C].
+        config: The one given to `fit`.
+
+    Returns:
+        The embeddings, [T - span + 1, D]. The span is `config.span`, or less if `fit` shortened the
+            patches.
+    """
     values, runs, config = _checked(state, series, None, config)
     encode = functools.partial(embeddings, state, config=config)
     z = map_chunks(encode, values, runs, config.patch_context, chunk_rows(config))

@@ -29,7 +29,16 @@ _ARRAYS = re.compile(r"arrays-[0-9a-f]{32}")
 def save(
     path: PathLike, state: Mapping[str, Any], metadata: Mapping[str, Any] | None = None
 ) -> None:
-    """Write `state`, nested dictionaries of arrays, and JSON `metadata` to the folder `path`."""
+    """Write a state to a folder. A failure leaves any model there as it was.
+
+    Args:
+        path: The folder, which is made if need be. A model that it holds is replaced.
+        state: Nested dictionaries of arrays, as a method's `fit` returns them.
+        metadata: Anything that JSON can hold, to keep in the folder's `tsad-model.json`.
+
+    Raises:
+        InputError: If the state holds NaN or infinite values, or `path` is a file.
+    """
     folder = Path(path).resolve()
     arrays = jax.tree.map(np.asarray, dict(state))
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(arrays)):
@@ -49,7 +58,17 @@ def save(
 
 
 def load(path: PathLike) -> Any:
-    """The state that `save` wrote, as NumPy arrays, whatever devices it was saved from."""
+    """Read the state that `save` wrote. No code from the folder is run.
+
+    Args:
+        path: The folder.
+
+    Returns:
+        The state, as NumPy arrays, whatever devices it was saved from.
+
+    Raises:
+        InputError: If the folder holds no model, a damaged one, or one in a newer format.
+    """
     return load_with_metadata(path)[0]
 
 
@@ -82,11 +101,17 @@ def load_with_metadata(path: PathLike) -> tuple[Any, dict[str, Any]]:
 
 
 class Checkpoints:
-    """Pass as the `progress` of a `fit` to keep its training state in the folder `path`.
+    """Pass as the `progress` of a `fit` to keep its training state in a folder.
 
-    Weights, optimiser state, losses and the fit's `key` are saved every so many `seconds`. A fit
-    that finds them goes on from there, and ends as if it had never stopped. `identity` should name
-    the data and the settings: a checkpoint of another identity or key is ignored. Not for `vmap`.
+    The weights, the optimiser's state and the losses are saved from time to time. A fit that finds
+    them goes on from there, and ends as if it had never stopped. Not for `vmap`.
+
+    Args:
+        path: The folder.
+        key: The random key of the fit. A checkpoint of another key is ignored.
+        identity: Text that names the data and the settings. A checkpoint of another identity is
+            ignored.
+        seconds: The time from one save to the next.
     """
 
     def __init__(self, path: PathLike, key: Any, identity: str = "", seconds: float = 60.0) -> None:
@@ -94,9 +119,11 @@ class Checkpoints:
         self.key, self._last = np.asarray(jax.random.key_data(key)), time.monotonic()
 
     def __call__(self, done: int, total: int) -> bool:
+        """Say whether a save is due."""
         return time.monotonic() - self._last >= self.seconds
 
     def keep(self, leaves: list[Any]) -> None:
+        """Save the arrays of the training loop. The fit calls this."""
         loop = {str(i): leaf for i, leaf in enumerate(leaves)}
         save(self.path, {"key": self.key, "loop": loop}, {"identity": self.identity})
         self._last = time.monotonic()
@@ -108,6 +135,7 @@ class Checkpoints:
             self.path.parent.rmdir()
 
     def resume(self, like: list[Any]) -> list[Any] | None:
+        """The saved arrays, if they are this fit's and have the shapes of `like`; else None."""
         self._last = time.monotonic()
         try:
             arrays, metadata = load_with_metadata(self.path)

@@ -48,7 +48,21 @@ def scan_blocks(function: Callable[[Any], Any], blocks: Any, live: Array) -> tup
 
 
 def map_rows(function: Callable[[Array], Any], wanted: Array, size: int) -> Any:
-    """`function(rows)` for `size` row numbers at a time, joined; zero where not `wanted` [T]."""
+    """Compute a result for each wanted row, a block of rows at a time.
+
+    Args:
+        function: Maps row numbers, [B], to a pytree of arrays, [B, ...]. The last block may hold
+            numbers past the end, whose results are dropped.
+        wanted: Which rows need a result, [T]. Blocks that have none are not computed.
+        size: Rows to a block.
+
+    Returns:
+        The same pytree with arrays [T, ...], which are zero where a row is not wanted.
+
+    Examples:
+        >>> map_rows(lambda rows: 10 * rows, jnp.array([True, True, False, True]), 2).tolist()
+        [0, 10, 0, 30]
+    """
     rows, flags = _in_blocks(wanted, size)
     results, _ = scan_blocks(lambda rows: (function(rows), None), rows, flags.any(axis=1))
 
@@ -92,6 +106,10 @@ def map_chunks(
         context: The rows that `function` reads around each row.
         size: Rows to a chunk, without the context.
         stride: Keep the result of every `stride`-th row only.
+
+    Returns:
+        The same pytree with arrays [ceil(T / stride), ...], which are zero for the chunks that were
+            not computed.
     """
     rows = len(series)
     size = -(-min(size, rows) // stride) * stride

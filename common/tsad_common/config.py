@@ -36,7 +36,11 @@ class MethodConfig(Validated, ABC):
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
-        """The published method, with any `settings` changed. A baseline has only one form."""
+        """The published method. Where a method has only one form, this is its default.
+
+        Args:
+            **settings: Settings to change from that preset.
+        """
         return cls().replace(**settings)
 
     @property
@@ -77,7 +81,11 @@ class MethodConfig(Validated, ABC):
         return self.replace(**type(self)().hyper())
 
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
-        """These settings, with windows shortened where the training runs call for it."""
+        """These settings, with windows shortened where the training runs call for it.
+
+        Args:
+            run_lengths: The number of rows in each run of the training data.
+        """
         return self
 
     def frozen(self) -> Self:

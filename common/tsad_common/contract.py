@@ -95,7 +95,18 @@ def fit_status(
     diverged_at: Array,
     collapsed: Array | bool = False,
 ) -> Array:
-    """The first thing that went wrong in a fit, as a `Status`."""
+    """Say how a fit ended, for `FitInfo.status`. Safe in traced code.
+
+    Args:
+        state: The fitted state, which must be finite.
+        train: The training rows from `checked_series`, [T, C], which must be finite.
+        long_enough: Whether some run was long enough to train on.
+        diverged_at: The step that diverged, or 0, from `run_steps`.
+        collapsed: Whether the embeddings all coincide.
+
+    Returns:
+        A scalar that holds the first `Status` that applies, or `Status.OK` if nothing went wrong.
+    """
     finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in jax.tree.leaves(state)])).all()
     faults = [~long_enough, ~jnp.isfinite(train).all(), diverged_at > 0, ~finite, collapsed]
     return jnp.select(faults, [int(status) for status in _FAILURES], int(Status.OK))
@@ -131,7 +142,25 @@ def require_channels(given: int, fitted: int) -> None:
 def checked_series(
     series: ArrayLike, segments: Segments, min_rows: int, purpose: str
 ) -> tuple[Array, Runs]:
-    """`series` as float32 [T, C] with zeros in its padding, and its runs."""
+    """Check the shape of a series, and find its runs. Safe in traced code.
+
+    Args:
+        series: The rows, [T, C].
+        segments: A run id per row, [T], with -1 for padding; None for one run.
+        min_rows: The least T that will do.
+        purpose: What the rows are for, such as "Training". It starts the error's message.
+
+    Returns:
+        The series as float32 with zeros in its padding, [T, C], and its `Runs`.
+
+    Raises:
+        InputError: If a shape is wrong, there are too few rows, or the ids are not integers.
+
+    Examples:
+        >>> values, runs = checked_series([[1], [2], [3]], [0, 0, -1], 2, "Training")
+        >>> values.tolist(), runs.fits(2).tolist()
+        ([[1.0], [2.0], [0.0]], [True, False, False])
+    """
     values = jnp.asarray(series, jnp.float32)
     if values.ndim != 2 or values.shape[1] == 0:
         raise InputError(f"A series must have shape [rows, channels], not {values.shape}.")

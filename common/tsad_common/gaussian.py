@@ -24,7 +24,13 @@ class Gaussian(TypedDict):
 def fit_gaussian(
     z: Array, mask: Array | None = None, *, ridge: float = 1e-6, shrinkage: float = 0.0
 ) -> tuple[Array, Array]:
-    """Mean and Cholesky factor of the population covariance, plus a multiple of the identity.
+    """Fit a Gaussian to embeddings, for `mahalanobis_score`.
+
+    Over the N embeddings that count:
+
+        mean = sum(z) / N
+        S    = sum((z - mean) (z - mean)') / N
+        L L' = S + (ridge + shrinkage * trace(S) / D) I
 
     Args:
         z: Embeddings, [N, D].
@@ -33,7 +39,14 @@ def fit_gaussian(
         shrinkage: This share of the mean variance is added too.
 
     Returns:
-        The mean [D] and the lower triangular factor [D, D].
+        The mean, [D], and the lower Cholesky factor L of the covariance, [D, D].
+
+    Examples:
+        >>> mean, chol = fit_gaussian(jnp.array([[0.0, 0.0], [2.0, 0.0], [0.0, 4.0], [2.0, 4.0]]))
+        >>> mean.tolist()
+        [1.0, 2.0]
+        >>> [round(sd, 3) for sd in jnp.diag(chol).tolist()]
+        [1.0, 2.0]
     """
     chex.assert_rank(z, 2)
     keep = (jnp.ones(len(z), bool) if mask is None else mask)[:, None]
@@ -46,12 +59,26 @@ def fit_gaussian(
 
 
 def mahalanobis_score(z: Array, mean: Array, chol: Array) -> Array:
-    """Squared distance from normal behaviour: ||L^-1 (z - mean)||^2.
+    """The squared distance of an embedding from a Gaussian, in its standard deviations.
+
+    With L L' for the covariance:
+
+        score = ||L^-1 (z - mean)||^2
 
     Args:
         z: One embedding, [D].
-        mean: Mean of the training embeddings, [D].
-        chol: Lower Cholesky factor L of their covariance, [D, D].
+        mean: The mean of the training embeddings, [D].
+        chol: The lower Cholesky factor L of their covariance, [D, D].
+
+    Returns:
+        A scalar; higher is more anomalous.
+
+    Examples:
+        This point lies 3 standard deviations out on one axis, and 4 on the other.
+
+        >>> mean, chol = jnp.array([1.0, 2.0]), jnp.diag(jnp.array([1.0, 2.0]))
+        >>> round(float(mahalanobis_score(jnp.array([4.0, 10.0]), mean, chol)), 3)
+        25.0
     """
     chex.assert_rank([z, mean, chol], [1, 1, 2])
     # Under vmap the small inverse is taken once, and the batch is one matrix product.

@@ -27,6 +27,15 @@ def spherical_kmeans(
 ) -> Array:
     """Cluster directions by mini-batch k-means, from a k-means++ start.
 
+    With unit(v) = v / ||v||, each step draws a batch and applies:
+
+        cluster(x) = the j with the largest <unit(x), centre[j]>
+        total[j]   = memory * total[j] + the sum of the batch's unit(x) in cluster j
+        centre[j]  = unit(total[j])
+
+    The memory is 1 - 9 / max(steps, 9), so early assignments fade. A centre that nothing was
+    assigned to stays where it is.
+
     Args:
         key: A random key.
         x: Vectors of any length, [N, D].
@@ -38,6 +47,12 @@ def spherical_kmeans(
 
     Returns:
         Centres of length 1, [k, D].
+
+    Examples:
+        >>> x = jnp.array([[3.0, 4.0], [6.0, 8.0], [-4.0, 3.0], [-8.0, 6.0]])
+        >>> centres = spherical_kmeans(jax.random.key(0), x, 2, steps=3, batch_size=4)
+        >>> sorted([round(value, 3) for value in centre] for centre in centres.tolist())
+        [[-0.8, 0.6], [0.6, 0.8]]
     """
     chex.assert_rank(x, 2)
     if k < 1:

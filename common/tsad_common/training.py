@@ -67,7 +67,30 @@ def cosine_rate(start: Array, done: Array, final_share: float) -> Array:
 def apply_adamw(
     state: TrainState, gradients: Any, statistics: Any, learning_rate: Array, weight_decay: Array
 ) -> TrainState:
-    """The state after one AdamW step, holding the new `statistics`."""
+    """Take one AdamW step.
+
+    With m and v for Adam's bias-corrected moments, which decay by 0.9 and 0.999:
+
+        params = params - learning_rate * (m / (sqrt(v) + 1e-8) + weight_decay * params)
+
+    Args:
+        state: From `start_training`, or from the step before.
+        gradients: The gradients of the loss, in the structure of `state.params`.
+        statistics: What the new state holds as its `statistics`.
+        learning_rate: This step's learning rate, a scalar.
+        weight_decay: A scalar; 0 gives plain Adam.
+
+    Returns:
+        The new state, with its `step` one higher.
+
+    Examples:
+        The first step moves a parameter by the learning rate, whatever its gradient's size.
+
+        >>> state = start_training(jnp.array([1.0]), {})
+        >>> state = apply_adamw(state, jnp.array([5.0]), {}, jnp.array(0.1), jnp.array(0.0))
+        >>> round(float(state.params[0]), 3), int(state.step)
+        (0.9, 1)
+    """
     direction, optimiser = _ADAM.update(ravel_pytree(gradients)[0], state.optimiser)
     flat, unravel = ravel_pytree(state.params)
     change = learning_rate * (direction + weight_decay * flat)
@@ -82,11 +105,23 @@ def run_steps(
     steps: Array | None = None,
     progress: Progress | None = None,
 ) -> tuple[TrainState, Array, Array]:
-    """Take `steps` steps: a traced number up to `capacity`, which is the default.
+    """Run a training loop in traced code, and stop it if it diverges.
+
+    A step has diverged if its loss is not finite, or if the norm of the parameters has reached 100
+    times the sum of 1 and their first norm.
+
+    Args:
+        step: Maps a state to the next one and a scalar loss. It must add 1 to `state.step`, as
+            `apply_adamw` does.
+        state: The state before the first step.
+        capacity: The most steps that can be taken. It fixes a shape, so it cannot be traced.
+        steps: How many to take, a traced number up to `capacity`, which is the default.
+        progress: Called after each step with the steps done and their total. `Checkpoints` also
+            saves the loop, and resumes it.
 
     Returns:
         The last state; the loss of each step, [capacity], with 0 for steps not taken; and the
-        number of the step that diverged, counting from 1, or 0 if none did.
+            number of the step that diverged, counting from 1, or 0 if none did.
     """
     total = capacity if steps is None else steps
     limit = _MAX_GROWTH * (1 + _size(state))

@@ -118,6 +118,16 @@ def rows_from_windows(
             a run, which no window covers, share the value of the nearest row that is covered.
         known: Which windows have a value, [T], if not all that fit in a run.
         fill: The value of rows that no window reaches.
+
+    Returns:
+        One value or vector per row, in the shape of `values`.
+
+    Examples:
+        A window is known by its first row. The last one here does not fit, and is ignored.
+
+        >>> values = jnp.array([2.0, 4.0, 8.0, 99.0])
+        >>> [round(x, 3) for x in rows_from_windows(values, find_runs(4), width=2).tolist()]
+        [2.0, 3.0, 6.0, 8.0]
     """
     rows = len(values)
     usable = (runs.fits(width + 2 * margin) & known)[:, None]

@@ -143,7 +143,22 @@ def fit(
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
-    """Fit the members, and set the threshold by the product of their held-out scores."""
+    """Fit the members, and set the threshold by the product of their held-out scores.
+
+    Safe under `jit`, and under `vmap` over keys or `hyper`.
+
+    Args:
+        key: A random key, for VACE.
+        train: Normal rows, [T, C].
+        config: The settings. VACE's patches are shortened to suit T; with padding or several runs,
+            pass `config.suited_to(run_lengths)`.
+        segments: A run id per row, [T], with -1 for padding. No window crosses a change of id.
+        hyper: A traced value for VACE's `learning_rate`.
+        progress: Called after each of VACE's training steps with the steps done and their total.
+
+    Returns:
+        The state, and a `FitInfo` with VACE's losses. Check `info.ok`: traced code cannot raise.
+    """
     config = config.suited_to(jnp.shape(train)[:1])
     values, runs = contract.checked_series(train, segments, config.min_train_rows, "Training")
     rates = contract.resolve_hyper(config, hyper)
@@ -177,7 +192,25 @@ def fit(
 
 @jax.jit(static_argnames="config")
 def score(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """The product of the members, lifted past the threshold where a live channel is stuck, [T]."""
+    """Score each row by the product of the members' evidence.
+
+    With `vace` and `knn` for the scores of those methods:
+
+        score = (vace / its held-out mean)^vace_weight * knn * spike^spike_weight
+
+    `spike` runs from 1 to 10, and grows as a row leaves the range of the two beside it. The stuck
+    guard then lifts the score past the threshold where a channel is stuck. A row's score depends on
+    the `config.context` rows around it, later ones included.
+
+    Args:
+        state: From `fit`.
+        series: The rows to score, [T, C].
+        config: The one given to `fit`.
+        segments: A run id per row, [T], with -1 for padding, which scores 0.
+
+    Returns:
+        The scores, [T]; higher is more anomalous.
+    """
     values, runs = contract.checked_for_scoring(state, series, segments, _fitted(state, config))
     vace = vace_jax.score(state["vace"], values, config.vace, segments=segments)
     near = knn.score(state["knn"], values, config.knn, segments=segments)
@@ -188,7 +221,13 @@ def score(state: State, series: ArrayLike, config: Config, *, segments: Segments
 
 @jax.jit(static_argnames="config")
 def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """The evidence of knn's shortest windows and of VACE against each channel, [T, C]."""
+    """Give the evidence against each channel at each row: knn's, plus 0.3 of VACE's.
+
+    The stuck guard puts a stuck channel first. The arguments are those of `score`.
+
+    Returns:
+        The evidence, [T, C]. It is not negative.
+    """
     values, runs = contract.checked_for_scoring(state, series, segments, _fitted(state, config))
     blame = knn.explain(state["knn"], values, config.knn, segments=segments)
     blame += _VACE_BLAME * vace_jax.explain(state["vace"], values, config.vace, segments=segments)

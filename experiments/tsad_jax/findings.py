@@ -33,7 +33,13 @@ class Findings:
 
     @classmethod
     def of(cls, model: FittedModel, table: Table, progress: Progress | None = None) -> Self:
-        """Score `table` a block at a time. Only blocks that hold an alarm are explained."""
+        """Score `table` a block at a time. Only blocks that hold an alarm are explained.
+
+        Args:
+            model: The fitted model.
+            table: The series, from `model.table`.
+            progress: Called with the rows done and their total.
+        """
         (rows, starts), tracker, events = model.runs(table), Tracker(model.rules), []
         scores, explainer = np.empty(len(rows), np.float32), model.scorer("explain")
         for at, part in model.scorer("score").between(rows, starts, 0, len(rows)):

@@ -23,7 +23,17 @@ _STYLE = {"template": "none", "showlegend": False, "margin": {"l": 60, "r": 20, 
 
 
 def score_plot(found: Findings) -> go.Figure:
-    """The score and the threshold over time, with the events shaded."""
+    """Draw the score and the threshold over time, with the 300 most severe events shaded.
+
+    A long series is thinned in a way that keeps its peaks. The scale is logarithmic if all scores
+    are positive and one exceeds 20 times the threshold.
+
+    Args:
+        found: From `Detector.examine`.
+
+    Returns:
+        A Plotly figure.
+    """
     figure = make_subplots(1, 1, subplot_titles=["Anomaly score"])
     rows = _extremes(found.scores, _OVERVIEW_BUCKETS)
     figure.add_trace(_line(_axis(found, rows)[0], found.scores[rows], _SCORE))
@@ -37,7 +47,15 @@ def score_plot(found: Findings) -> go.Figure:
 
 
 def event_plot(found: Findings, number: int) -> go.Figure:
-    """Event `number`, from 0: its score, and its top channels against their normal ranges."""
+    """Draw one event: its score, and up to three channels to blame against their normal ranges.
+
+    Args:
+        found: From `Detector.examine`.
+        number: The event's place in `found.events`, counting from 0.
+
+    Returns:
+        A Plotly figure.
+    """
     event, model = found.events[number], found.model
     margin = max(event.stop - event.first, _ROWS_AROUND)
     channels = event.suspects()[:_CHANNELS_DRAWN]
@@ -61,7 +79,14 @@ def event_plot(found: Findings, number: int) -> go.Figure:
 
 
 def deviation_heatmap(matrix: pd.DataFrame) -> go.Figure:
-    """A heat map of `Detector.deviation_matrix`. A bright cross marks a channel that broke away."""
+    """Draw which relations broke. A bright cross marks a channel that left all the others.
+
+    Args:
+        matrix: From `Detector.deviation_matrix`, [C, C].
+
+    Returns:
+        A Plotly figure.
+    """
     names = [as_text(name) for name in matrix.columns]
     cells = go.Heatmap(
         z=matrix.to_numpy(),
@@ -78,7 +103,15 @@ def deviation_heatmap(matrix: pd.DataFrame) -> go.Figure:
 
 
 def latent_plot(codes: ArrayLike, scores: ArrayLike | None = None) -> go.Figure:
-    """Codes [T, D] on their two leading components. Collapsed codes make a single dot."""
+    """Draw codes on their two leading principal components. Collapsed codes make a single dot.
+
+    Args:
+        codes: From `Detector.embed`, [T, D]. At most 5,000 are drawn, evenly spaced.
+        scores: Values by which to colour them, [T].
+
+    Returns:
+        A Plotly figure.
+    """
     z = np.asarray(codes, np.float64)
     z, every = z - z.mean(axis=0), -(-len(z) // _CODES_DRAWN)
     x, y = np.pad(z @ np.linalg.eigh(z.T @ z)[1][:, ::-1], ((0, 0), (0, 1)))[::every, :2].T

@@ -34,13 +34,17 @@ class Stream:
 
     `Detector.stream` makes one. It holds only the rows that scores still depend on.
 
+    Args:
+        model: The fitted model, such as `Detector.model_`.
+
     Attributes:
-        delay: A row's score is returned at most this many rows after it; 0 for a causal method.
-        scored: How many scores have been returned.
-        stamps: The times, index values or row numbers of the scores that were returned last.
-        ended: The events that the last call ended.
-        notes: Anything of the caller's that JSON can hold, to be saved with the stream.
-        tracker: Its `open` is the event that is still going on, or None.
+        delay (int): Once the stream has had one window of rows, a row's score is returned at most
+            this many rows after it; 0 for a causal method.
+        scored (int): How many scores have been returned.
+        stamps (list): The times, index values or row numbers of the scores that were returned last.
+        ended (list[Event]): The events that the last call ended.
+        notes (dict): Anything of the caller's that JSON can hold, to be saved with the stream.
+        tracker (Tracker): Its `open` is the event that is still going on, or None.
     """
 
     def __init__(self, model: FittedModel) -> None:
@@ -71,6 +75,9 @@ class Stream:
 
         Returns:
             The scores that are now final. They follow those of the last call, and may be none.
+
+        Raises:
+            InputError: If the rows do not have the model's channels.
         """
         table, model = self._table(rows), self._model
         if len(table):
@@ -92,7 +99,14 @@ class Stream:
         return self._score(final if final >= self._step else 0)
 
     def flush(self) -> NDArray[np.float32]:
-        """End the series: return the remaining scores and end any event. Later rows start anew."""
+        """End the series: score the rows that still wait, and end any event.
+
+        Later rows start a new run. A stream that has not yet had one window of rows goes on waiting
+        instead.
+
+        Returns:
+            The remaining scores, [N].
+        """
         scores = self._score(len(self._waiting))
         if not self._waiting:
             self._starts = np.union1d(self._starts, [len(self._rows)])
@@ -111,7 +125,11 @@ class Stream:
         return event_table(self._events, self._model.names)
 
     def save(self, path: PathLike) -> None:
-        """Write the state to the file `path`, for `Detector.stream(path)`."""
+        """Write the stream's state, so that `Detector.stream(path)` can go on from here.
+
+        Args:
+            path: The file, which is replaced in one step. It does not hold the model.
+        """
         events = [*self._events, *filter(None, [self.tracker.open])]
         notes = {
             "format_version": FORMAT_VERSION,
@@ -129,7 +147,15 @@ class Stream:
 
     @classmethod
     def load(cls, model: FittedModel, path: PathLike) -> Self:
-        """The stream that `save` wrote."""
+        """Go on with the stream that `save` wrote.
+
+        Args:
+            model: The model that the stream had.
+            path: The file.
+
+        Raises:
+            InputError: If the file is damaged, in a newer format, or was saved with another model.
+        """
         stream = cls(model)
         try:
             with np.load(path) as file:

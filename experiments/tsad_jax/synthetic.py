@@ -45,7 +45,18 @@ _TRAIN_PERCENT, _QUIET_PERCENT = 60, 64
 
 
 class Fault(NamedTuple):
-    """One of the `KINDS`, from row `start` up to `stop`; `size` is in standard deviations."""
+    """A fault for `Plant.record` to put into a series.
+
+    Attributes:
+        kind: A "shift" adds `size`, a "spike" or an "outlier" adds twice that, and a "drift" adds
+            from 0.2 rising to 1.5 times it. A "stuck" channel holds its value. With "correlation"
+            it follows a source of its own, and with "frequency" one that is 2.5 times as fast.
+        start: The first row, counting from 0.
+        stop: One past the last row.
+        channels: The channels at fault, counting from 0.
+        size: The amount to add, for the kinds that add one. Within a regime, a channel's standard
+            deviation is a little under 1.
+    """
 
     kind: str
     start: int
@@ -56,10 +67,21 @@ class Fault(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Plant:
-    """Groups of about three channels follow one source each: two waves and a slow wander.
+    """A generator of series whose faults and root causes are known.
 
-    With several `regimes`, all channels move together between operating levels every 300 to 700
-    rows. Those switches are normal. `seed` fixes the plant, and `run` one recording of it.
+    Groups of about three channels follow one source each: two waves and a slow wander.
+
+    Attributes:
+        channels: The number of channels, C.
+        regimes: The number of operating levels. With several, all channels move together to the
+            next one every 300 to 700 rows. Those switches are normal.
+        seed: Fixes the plant's periods, gains and levels.
+
+    Examples:
+        >>> plant = Plant(channels=3)
+        >>> added = plant.record(100, [Fault("shift", 40, 60, (2,), 1.5)]) - plant.record(100)
+        >>> added[[39, 40]].round(3).tolist()
+        [[0.0, 0.0, 0.0], [0.0, 0.0, 1.5]]
     """
 
     channels: int
@@ -67,7 +89,19 @@ class Plant:
     seed: int = 0
 
     def record(self, rows: int, faults: Sequence[Fault] = (), run: int = 0) -> Floats:
-        """`rows` rows, [T, C], that differ from the run without faults only inside the `faults`."""
+        """Make one recording of the plant.
+
+        Args:
+            rows: Its length, T.
+            faults: The faults to put in. They change no cell outside their own rows and channels.
+            run: Which recording to make. Each has its own noise and phases.
+
+        Returns:
+            The series, [T, C].
+
+        Raises:
+            InputError: If a fault is of an unknown kind, or lies outside the data.
+        """
         design, rng = np.random.default_rng(self.seed), np.random.default_rng([self.seed, run, 1])
         groups = max(self.channels // 3, 1)
         periods = design.uniform(*_PERIODS, groups)
@@ -106,7 +140,17 @@ class Plant:
     def draw_faults(
         self, first: int, rows: int, kinds: Sequence[str] = tuple(KINDS), run: int = 0
     ) -> list[Fault]:
-        """One fault in every 360 rows from `first` up to `rows`, taking the `kinds` in turn."""
+        """Draw one fault for every 360 rows, each in one to three channels.
+
+        Args:
+            first: The row at which the first stretch of 360 starts.
+            rows: The length of the recording.
+            kinds: The kinds of fault, which are taken in turn.
+            run: Which draw to make.
+
+        Returns:
+            The faults in order of time, for `record`.
+        """
         refuse_unknown("fault", kinds, list(KINDS))
         rng, faults = np.random.default_rng([self.seed, run, 2]), []
         for i, slot in enumerate(range(first, rows - _ROWS_TO_A_FAULT + 1, _ROWS_TO_A_FAULT)):
@@ -120,7 +164,23 @@ class Plant:
 
 
 def scenario(name: str, seed: int = 0, rows: int = 10_000) -> Series:
-    """One of the `SCENARIOS`: the first 60% is for training, and faults begin at 64%."""
+    """Make a labelled series. Its first 60% is for training, and faults begin after 64%.
+
+    Args:
+        name: "industrial" has 28 channels and every kind of fault. "server" has 15, with spikes,
+            outliers, shifts and drifts. "correlation" has 9, with broken correlations alone.
+        seed: Fixes the plant and its faults.
+        rows: The length of the series, T.
+
+    Returns:
+        A record of the `values`, [T, C], their `labels`, [T], the number of `train_rows`, and the
+            root `causes`, whose rows count from the end of training.
+
+    Examples:
+        >>> series = scenario("correlation", rows=2000)
+        >>> series.values.shape, series.train_rows, len(series.causes)
+        ((2000, 9), 1200, 2)
+    """
     refuse_unknown("scenario", [name], list(SCENARIOS))
     channels, regimes, kinds = SCENARIOS[name]
     plant, train_rows = Plant(channels, regimes, seed), rows * _TRAIN_PERCENT // 100
@@ -140,7 +200,21 @@ DEMO_FAULTS = {
 
 
 def demo_plant(seed: int = 0) -> pd.DataFrame:
-    """5,000 minutes of a pump: `time`, five sensors, and a `label` that marks the `DEMO_FAULTS`."""
+    """Make 5,000 minutes of a pump's readings, of which the first 2,000 are meant for training.
+
+    The flow drops at row 2,500, the vibration changes frequency at row 3,300, and the pressure
+    sensor sticks at row 4,100.
+
+    Args:
+        seed: Which recording of the pump to make. The faults are the same in all.
+
+    Returns:
+        A DataFrame of the `time`, five sensors, and a `label` that is 1 during the faults.
+
+    Examples:
+        >>> list(demo_plant().columns)
+        ['time', 'flow', 'pressure', 'temperature', 'current', 'vibration', 'label']
+    """
     faults = list(DEMO_FAULTS.values())
     values = Plant(5).record(5000, faults, seed) * [80, 0.2, 2, 1.5, 1] + [1300, 2, 60, 14, 0]
     names = ["flow", "pressure", "temperature", "current", "vibration"]

@@ -18,13 +18,31 @@ _TIE_MARGIN = 1e-3  # when scores tie, rounding alone must not raise an alarm
 
 
 def default_threshold(scores: Array, mask: Array | None = None) -> Array:
-    """The 98th percentile of held-out normal `scores` [T], plus its distance from the median.
+    """Set a threshold from normal scores: their 98th percentile, plus its distance from the median.
+
+    Both quantiles are scores, at ranks that are rounded up. The scores are also cut into six equal
+    blocks, and `peak` is the third highest of the blocks' maxima:
+
+        threshold = min(q98 + max(q98 - median, 0.001 |q98|), 3 * peak)
 
     Quantiles ignore a heavy tail and a few faults among the training rows. The margin allows for
-    neighbouring scores being alike, which makes a short series show less than its full range.
-    One odd event smears over many rows, though, so the threshold is at most three times the peak
-    that three of six equal blocks reach: what does not recur cannot blind the detector.
-    A row raises an alarm when its score is strictly above the threshold.
+    neighbouring scores being alike, which makes a short series show less than its full range. One
+    odd event smears over many rows, though, and the ceiling keeps it from blinding the detector.
+    There is no ceiling unless `peak` is above 0.
+
+    Args:
+        scores: Held-out scores of normal rows, in order of time, [T].
+        mask: Which of them count, [T]; all by default.
+
+    Returns:
+        A scalar. A row raises an alarm when its score is strictly above it.
+
+    Examples:
+        >>> scores = jnp.arange(1.0, 13.0)
+        >>> float(default_threshold(scores))  # 12 + (12 - 7)
+        17.0
+        >>> float(default_threshold(scores.at[-1].set(1000)))  # 3 * 8
+        24.0
     """
     keep = jnp.ones(len(scores), bool) if mask is None else mask
     ascending = jnp.sort(jnp.where(keep, scores, jnp.inf))

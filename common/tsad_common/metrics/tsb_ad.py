@@ -20,9 +20,21 @@ _LAGS_SEARCHED, _LAGS_ACCEPTED = slice(3, 401), range(6, 304)
 
 
 def evaluate(scores: ArrayLike, labels: ArrayLike, window: int) -> dict[str, float]:
-    """TSB-AD's nine measures, under its names. Each F1 is at the threshold best for these labels.
+    """Compute TSB-AD's nine measures, under its names. Each runs from 0 to 1, and higher is better.
 
-    `tagged` renames those five to say so; `evaluate_at` gives them at a threshold of your own.
+    Four need no threshold. With P for precision and R for recall, as the threshold falls:
+
+        AUC-PR  = sum of P * (the rise in R)
+        AUC-ROC = the chance that an anomalous row outscores a normal one, with ties as half
+        VUS-PR  = mean over the tolerances w = 0, ..., window of AUC-PR(w)
+        VUS-ROC = mean over the tolerances w = 0, ..., window of AUC-ROC(w)
+
+    At tolerance w, an alarm d <= w/2 rows outside an event counts as sqrt(1 - d/w) of a hit, R is
+    multiplied by the share of events found, and the curve has 250 thresholds.
+
+    The other five are the F1 measures of `evaluate_at`, each at the threshold that is best for
+    these labels; `tagged` renames them to say so. `Standard-F1` tries every score as the threshold,
+    and the rest try 100 evenly spaced values.
 
     Args:
         scores: One finite score per row, [T]; higher is more anomalous.
@@ -31,6 +43,17 @@ def evaluate(scores: ArrayLike, labels: ArrayLike, window: int) -> dict[str, flo
 
     Returns:
         The measures by name. With labels of one class they are undefined, and all NaN.
+
+    Raises:
+        InputError: If the shapes differ, a score is not finite, a label is not 0 or 1, or the
+            window is negative.
+
+    Examples:
+        The two anomalous rows rank first and third, so AUC-PR is (1 + 2/3) / 2.
+
+        >>> found = evaluate([1, 9, 8, 7, 2, 3], [0, 1, 0, 1, 0, 0], window=2)
+        >>> [round(found[name], 3) for name in ("AUC-PR", "AUC-ROC", "Standard-F1")]
+        [0.833, 0.875, 0.8]
     """
     values, truth = _checked(scores, labels)
     if window < 0:
@@ -48,12 +71,56 @@ def evaluate(scores: ArrayLike, labels: ArrayLike, window: int) -> dict[str, flo
 
 
 def tagged(measures: dict[str, float]) -> dict[str, float]:
-    """The result of `evaluate`, with `@best` after each measure whose threshold used the labels."""
+    """Mark the measures whose threshold was chosen with the labels.
+
+    The five F1 measures are renamed, and all values stay as they are:
+
+        name -> name@best
+
+    Args:
+        measures: The result of `evaluate`.
+
+    Returns:
+        The same measures under those names.
+
+    Examples:
+        >>> tagged({"VUS-PR": 0.5, "Standard-F1": 0.8})
+        {'VUS-PR': 0.5, 'Standard-F1@best': 0.8}
+    """
     return {name + "@best" * (name in F1_NAMES): value for name, value in measures.items()}
 
 
 def evaluate_at(scores: ArrayLike, labels: ArrayLike, threshold: float) -> dict[str, float]:
-    """The five F1 measures of the alarms `scores > threshold`, each named with `@threshold`."""
+    """Compute TSB-AD's five F1 measures at a threshold of your own.
+
+    Each is the harmonic mean of a precision P and a recall R, and they differ in what those count:
+
+        F1 = 2 P R / (P + R)
+
+        Standard-F1     rows
+        PA-F1           rows, after one alarm in an event has been spread over all of it
+        Event-based-F1  rows for P, and the events that hold an alarm for R
+        R-based-F1      the overlap of stretches of alarms with events (Tatbul et al., 2018)
+        Affiliation-F   how near in time alarms and events lie (Huet et al., 2022)
+
+    Args:
+        scores: One finite score per row, [T]; higher is more anomalous.
+        labels: 1 for an anomalous row and 0 for a normal one, [T].
+        threshold: A row raises an alarm when its score is above this.
+
+    Returns:
+        The measures, each with `@threshold` after its name. With labels of one class all are NaN.
+
+    Raises:
+        InputError: If the scores or labels would not do for `evaluate`, or the threshold is NaN.
+
+    Examples:
+        One true alarm finds the only event, but just a third of its rows.
+
+        >>> found = evaluate_at([1, 9, 2, 2, 1, 1], [0, 1, 1, 1, 0, 0], threshold=5)
+        >>> round(found["Standard-F1@threshold"], 3), round(found["Event-based-F1@threshold"], 3)
+        (0.5, 1.0)
+    """
     values, truth = _checked(scores, labels)
     if np.isnan(threshold):
         raise InputError("The threshold must be a number, not NaN.")
@@ -64,10 +131,22 @@ def evaluate_at(scores: ArrayLike, labels: ArrayLike, threshold: float) -> dict[
 
 
 def vus_window(series: ArrayLike) -> int:
-    """TSB-AD's window for a series [T] or [T, C]: the period of its first channel.
+    """Find TSB-AD's window for `evaluate`: the period of the first channel.
 
-    That is the highest local maximum of the autocorrelation of the first 20,000 rows, over lags
-    3 to 400; or 125 when there is none, or its lag lies outside 6 to 303.
+    With x for that channel's first 20,000 rows less their mean, and 0 where one is missing:
+
+        r[lag] = sum over t of x[t] * x[t + lag]
+        window = the lag of the highest local maximum of r, over lags 3 to 400
+
+    Args:
+        series: The rows, [T] or [T, C].
+
+    Returns:
+        The window in rows; or 125 if there is no such maximum, or its lag lies outside 6 to 303.
+
+    Examples:
+        >>> vus_window(np.sin(2 * np.pi * np.arange(1000) / 20))
+        20
     """
     values = np.asarray(series)
     first = values.reshape(len(values), -1)[:_PERIOD_ROWS, 0].astype(np.float64)

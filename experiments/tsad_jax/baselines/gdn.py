@@ -31,7 +31,19 @@ _LEAK, _SPREAD_FLOOR = 0.2, 0.01
 
 @dataclasses.dataclass(frozen=True)
 class Config(CausalConfig):
-    """Settings of GDN. A row is predicted from the `window` rows before it."""
+    """Settings of GDN. All lengths are in rows.
+
+    Attributes:
+        window: A row is predicted from this many rows before it.
+        embedding: The size of each channel's learned vector, and of its features.
+        neighbours: A channel is predicted from this many with the nearest vectors, itself included.
+        steps: The number of training steps.
+        batch: The windows that are drawn at random for a step.
+        stride: The rows from the start of one training window to the next.
+        learning_rate: Adam's learning rate.
+        holdout: The share of the training rows that is kept back for calibration.
+        smoothing: A channel's evidence is the mean over this many rows, ending at its own.
+    """
 
     window: Length = 5
     embedding: Length = 64
@@ -118,7 +130,21 @@ def fit(
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
-    """Train the network, and take each channel's median error and its IQR from held-out rows."""
+    """Train the network, and take the median and quartiles of its errors from held-out rows.
+
+    GDN's authors take those from the test errors instead.
+
+    Args:
+        key: A random key.
+        train: Normal rows, [T, C]. The share `config.holdout` is kept back for calibration.
+        config: The settings.
+        segments: A run id per row, [T], with -1 for padding. No window crosses a change of id.
+        hyper: A traced value for `learning_rate`.
+        progress: Called after each training step with the steps done and their total.
+
+    Returns:
+        The state and a `FitInfo`. Check `info.ok`: traced code cannot raise.
+    """
     values, runs = contract.checked_series(train, segments, config.min_train_rows, "Training")
     rate = contract.resolve_hyper(config, hyper)["learning_rate"]
     init_key, batch_key = jax.random.split(key)
@@ -156,13 +182,34 @@ def score(
     segments: Segments = None,
     skip: int = 0,
 ) -> Array:
-    """The largest of the channels' `explain`, [T]."""
+    """Score each row by the largest of the channels' `explain`. No score depends on a later row.
+
+    Args:
+        state: From `fit`.
+        series: The rows to score, [T, C]. A run's first row stands in for the rows before it.
+        config: The one given to `fit`.
+        segments: A run id per row, [T], with -1 for padding, which scores 0.
+        skip: This many first rows are only context. They cost nothing, and score 0.
+
+    Returns:
+        The scores, [T]; higher is more anomalous.
+    """
     return causal_scores(_window_scores, state, series, segments, config, skip)
 
 
 @jax.jit(static_argnames="config")
 def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """A trailing mean of (|error| - median) / (IQR + 0.01), cut off at zero, [T, C]."""
+    """Give the evidence against each channel at each row: how unusual its prediction error is.
+
+    With the median and the interquartile range (IQR) of the channel's held-out |error|:
+
+        evidence = max(trailing mean of (|error| - median) / (IQR + 0.01), 0)
+
+    The arguments are those of `score`, without `skip`.
+
+    Returns:
+        The evidence, [T, C].
+    """
     values, runs = contract.checked_for_scoring(state, series, segments, config)
     found = judge_rows(_window_scores, state, values, runs, config, runs.fits(1))
     return smoothed(found, runs, config)

@@ -26,7 +26,16 @@ _NO_VARIANCE = 1e-3
 
 @dataclasses.dataclass(frozen=True)
 class Config(CausalConfig):
-    """Settings of KDA. Beyond `max_windows`, training windows are taken evenly."""
+    """Settings of KDA. All lengths are in rows.
+
+    Attributes:
+        window: The length of a window.
+        stride: The rows from the start of one training window to the next.
+        max_windows: The most training windows to keep. If there are more, they are taken evenly.
+        bandwidth: The rule for the kernel's width: the "median" distance between the K kept
+            windows, or "scott" for K^(-1 / (W C + 4)).
+        bandwidth_factor: Multiplies that width.
+    """
 
     window: Length = 48
     stride: Length = 8
@@ -68,7 +77,21 @@ def fit(
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
-    """Keep the training windows and choose the bandwidth. Nothing is random."""
+    """Keep the training windows and choose the bandwidth.
+
+    The threshold comes from scoring each training window without its neighbours in time.
+
+    Args:
+        key: Ignored; nothing is random.
+        train: Normal rows, [T, C].
+        config: The settings.
+        segments: A run id per row, [T], with -1 for padding. No window crosses a change of id.
+        hyper: A traced value for `bandwidth_factor`.
+        progress: Ignored; there are no training steps.
+
+    Returns:
+        The state and a `FitInfo`. Check `info.ok`: traced code cannot raise.
+    """
     values, runs = contract.checked_series(train, segments, config.min_train_rows, "Training")
     scaling = fit_scaling(values, runs.fits(1))
     whole = runs.before >= config.window - 1
@@ -106,13 +129,35 @@ def score(
     segments: Segments = None,
     skip: int = 0,
 ) -> Array:
-    """The negative log density of the window that ends at each row, less its constant, [T]."""
+    """Score each row by how rare the window that ends at it is. No score depends on a later row.
+
+    This is the negative log kernel density, less its constant. For a standardised window x, the
+    kept windows b and the bandwidth h:
+
+        score = -log(mean over b of exp(-||x - b||^2 / (2 h^2)))
+
+    Args:
+        state: From `fit`.
+        series: The rows to score, [T, C]. A run's first row stands in for the rows before it.
+        config: The one given to `fit`.
+        segments: A run id per row, [T], with -1 for padding, which scores 0.
+        skip: This many first rows are only context. They cost nothing, and score 0.
+
+    Returns:
+        The scores, [T]; higher is more anomalous.
+    """
     return causal_scores(_window_scores, state, series, segments, config, skip)
 
 
 @jax.jit(static_argnames="config")
 def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """Each channel's squared distance from the kernel-weighted mean window, [T, C]."""
+    """Give each channel's squared distance from the kernel-weighted mean of the kept windows.
+
+    The arguments are those of `score`, without `skip`.
+
+    Returns:
+        The evidence against each channel at each row, [T, C].
+    """
     return causal_blame(_window_blame, state, series, segments, config)
 
 

@@ -23,7 +23,12 @@ _FLAT = 1e-4  # a component with less variance is never kept
 
 @dataclasses.dataclass(frozen=True)
 class Config(RowConfig):
-    """Components are kept until they hold the share `variance`, but never all of them."""
+    """Settings of PCA.
+
+    Attributes:
+        variance: Components are kept until they hold this share of the variance, but never all of
+            them.
+    """
 
     variance: Share = 0.9
 
@@ -50,7 +55,21 @@ def fit(
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
-    """Find the components. Nothing is random."""
+    """Find the principal components of the standardised training rows.
+
+    The threshold comes from scoring each of six blocks of rows by the components of the others.
+
+    Args:
+        key: Ignored; nothing is random.
+        train: Normal rows, [T, C].
+        config: The settings.
+        segments: A run id per row, [T], with -1 for padding.
+        hyper: Must be empty; no setting can be traced.
+        progress: Ignored; there are no training steps.
+
+    Returns:
+        The state and a `FitInfo`. Check `info.ok`: traced code cannot raise.
+    """
     values, runs = contract.checked_series(train, segments, config.min_train_rows, "Training")
     contract.resolve_hyper(config, hyper)
     real = runs.fits(1)
@@ -72,7 +91,21 @@ def fit(
 
 @jax.jit(static_argnames="config")
 def score(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """The squared reconstruction error of each row, [T]."""
+    """Score each row, by itself, by its squared reconstruction error.
+
+    For a standardised row z, and the kept components as the columns of V:
+
+        score = ||z - V V' z||^2
+
+    Args:
+        state: From `fit`.
+        series: The rows to score, [T, C].
+        config: The one given to `fit`.
+        segments: A run id per row, [T], with -1 for padding, which scores 0.
+
+    Returns:
+        The scores, [T]; higher is more anomalous.
+    """
     values, runs = contract.checked_for_scoring(state, series, segments, config)
     rows = standardise(values, state["scaling"])
     return _errors(rows, state["mean"], state["residual"]) * runs.fits(1)
@@ -80,7 +113,13 @@ def score(state: State, series: ArrayLike, config: Config, *, segments: Segments
 
 @jax.jit(static_argnames="config")
 def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """Each channel's term of the score, z * (z - its reconstruction), if above zero, [T, C]."""
+    """Give each channel's term of the score, z * (z - V V' z), or 0 where that is negative.
+
+    The arguments and the symbols are those of `score`.
+
+    Returns:
+        The evidence against each channel at each row, [T, C].
+    """
     values, runs = contract.checked_for_scoring(state, series, segments, config)
     rows = standardise(values, state["scaling"]) - state["mean"][None]
     terms = rows * jnp.dot(rows, state["residual"], precision="highest")

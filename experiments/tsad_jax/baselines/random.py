@@ -47,7 +47,19 @@ def fit(
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
-    """Draw the hash's multipliers."""
+    """Draw the hash's multipliers, and set the threshold from the scores of the training rows.
+
+    Args:
+        key: A random key, which fixes the hash.
+        train: Normal rows, [T, C].
+        config: The settings, of which there are none.
+        segments: A run id per row, [T], with -1 for padding.
+        hyper: Must be empty.
+        progress: Ignored; there are no training steps.
+
+    Returns:
+        The state and a `FitInfo`. Check `info.ok`: traced code cannot raise.
+    """
     values, runs = contract.checked_series(train, segments, config.min_train_rows, "Training")
     contract.resolve_hyper(config, hyper)
     real = runs.fits(1)
@@ -60,13 +72,27 @@ def fit(
 
 @jax.jit(static_argnames="config")
 def score(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """A number from 0 to 1 for each row, [T]."""
+    """Give each row a random score, which depends only on the state and the row's values.
+
+    Args:
+        state: From `fit`.
+        series: The rows to score, [T, C].
+        config: The one given to `fit`.
+        segments: A run id per row, [T], with -1 for padding, which scores 0.
+
+    Returns:
+        Numbers from 0 to 1, [T].
+    """
     return explain(state, series, config, segments=segments)[:, 0]
 
 
 @jax.jit(static_argnames="config")
 def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """A number from 0 to 1 for each cell, [T, C]."""
+    """Blame the channels at random. The arguments are those of `score`.
+
+    Returns:
+        Numbers from 0 to 1, [T, C]. The first column is the score.
+    """
     values, runs = contract.checked_for_scoring(state, series, segments, config)
     return _draws(values, state["salt"]) * runs.fits(1)[:, None]
 

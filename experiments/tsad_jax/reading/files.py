@@ -44,7 +44,20 @@ def read_tables(
 
 
 def read_table(path: PathLike, given: Columns | None = None, encoding: str | None = None) -> Table:
-    """The channels, times and labels of a file of one machine."""
+    """Read the channels, times and labels of one machine from a file, as the command line does.
+
+    Args:
+        path: Delimited text, plain or compressed, or a Parquet, xlsx or `.npy` file.
+        given: The roles of the columns, where they should not be recognised. It must name no
+            `group`.
+        encoding: The encoding of text. By default it is recognised as UTF-8, UTF-16 or cp1252.
+
+    Returns:
+        The series in order of time, which a `Detector` takes as data.
+
+    Raises:
+        InputError: If the file is missing or cannot be read as a table.
+    """
     return read_tables(Path(path), given, None, encoding)[ONE_SERIES]
 
 

@@ -35,7 +35,23 @@ class Scale(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Config(MethodConfig):
-    """`level`, `motion` and `shape` hold one exponent for each of the `windows`."""
+    """Settings of knn. Each channel's windows are described in up to three ways at each length.
+
+    `level`, `motion` and `shape` hold one exponent for each of the `windows`, and 0 leaves that
+    description out at that length.
+
+    Attributes:
+        windows: The window lengths in rows, which must be different powers of two.
+        level: The exponents for a window's mean, spread, extremes and size of steps.
+        motion: The exponents for a window less its mean.
+        shape: The exponents for a window less its mean, scaled to unit spread.
+        gated_up_to: Windows of at most this many rows count only where they stand out.
+        gate: To stand out, they must exceed this share of the held-out 98th percentile.
+        switch_weight: The weight of a channel that took at most two values in training. It is cubed
+            at the gated lengths.
+        bank: The most training windows to keep at each length. Fewer are kept when there are many
+            channels, and half as many at the gated lengths.
+    """
 
     windows: tuple[Annotated[int, Meta(ge=4, le=MAX_WINDOW)], ...] = (16, 128, 256)
     level: tuple[Exponent, ...] = (0.12, 0.0, 0.0)
@@ -59,7 +75,11 @@ class Config(MethodConfig):
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
-        """The plain baseline: level and shape at five lengths, all alike."""
+        """The plain baseline: level and shape at five lengths, all alike, and with no gate.
+
+        Args:
+            **settings: Settings to change from that preset.
+        """
         plain = {"windows": (16, 32, 64, 128, 256), "motion": (0,) * 5, "gated_up_to": 0}
         plain |= {"level": (0.1,) * 5, "shape": (0.1,) * 5, "switch_weight": 1}
         return cls().replace(**plain | settings)

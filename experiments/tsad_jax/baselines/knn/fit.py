@@ -39,7 +39,22 @@ def fit(
     hyper: Hyper | None = None,
     progress: Progress | None = None,
 ) -> tuple[State, FitInfo]:
-    """Nothing is random. A length is left out if the training rows do not hold it three times."""
+    """Keep a bank of training windows at each length, and measure the usual distances from it.
+
+    Each training window is measured without its neighbours in time. A length is left out if the
+    training rows do not hold it three times.
+
+    Args:
+        key: Ignored; nothing is random.
+        train: Normal rows, [T, C].
+        config: The settings.
+        segments: A run id per row, [T], with -1 for padding. No window crosses a change of id.
+        hyper: Must be empty; no setting can be traced.
+        progress: Ignored; there are no training steps.
+
+    Returns:
+        The state and a `FitInfo`. Check `info.ok`: traced code cannot raise.
+    """
     values, runs = contract.checked_series(train, segments, config.min_train_rows, "Training")
     contract.resolve_hyper(config, hyper)
     real = runs.fits(1)

@@ -21,7 +21,27 @@ _CHUNK = 4096
 
 @jax.jit(static_argnames="config")
 def score(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """The product of each description's distance at each length, raised to its exponent, [T]."""
+    """Score each row by how far the windows that cover it lie from their nearest in the banks.
+
+    For one description at one length, let d be each channel's distance to its nearest, in held-out
+    units and weighted if it is a switch:
+
+        distance = mean over the covering windows of sqrt(sum of d^2 + 0.01) / usual
+        score    = product over descriptions and lengths of distance^exponent
+
+    `usual` is the held-out median. At a gated length it is `config.gate` times the held-out 98th
+    percentile, and the distance counts as at least 1. A row's score depends on the `config.context`
+    rows around it, later ones included.
+
+    Args:
+        state: From `fit`.
+        series: The rows to score, [T, C].
+        config: The one given to `fit`.
+        segments: A run id per row, [T], with -1 for padding, which scores 0.
+
+    Returns:
+        The scores, [T]; higher is more anomalous.
+    """
     values, runs = checked_for_scoring(state, series, segments, config)
 
     def one(chunk: Array, runs: Runs) -> Array:
@@ -36,7 +56,13 @@ def score(state: State, series: ArrayLike, config: Config, *, segments: Segments
 
 @jax.jit(static_argnames="config")
 def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
-    """Each channel's squared distances at the shortest length, in held-out units, [T, C]."""
+    """Give each channel's squared distances at the shortest length, in held-out units.
+
+    They are summed over the descriptions. The arguments are those of `score`.
+
+    Returns:
+        The evidence against each channel at each row, [T, C].
+    """
     values, runs = checked_for_scoring(state, series, segments, config)
     scale = min(config.scales, key=lambda scale: scale.window)
     weights = state["scales"][str(scale.window)]["weights"]

@@ -1,5 +1,6 @@
 import gc
 import os
+import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -38,6 +39,20 @@ def compilation_cache(tmp_path_factory):
     folder = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "compiled"
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
     jax.config.update("jax_compilation_cache_dir", str(folder))
+
+
+@pytest.fixture(scope="session")
+def as_a_user(tmp_path_factory):
+    """Runs a command in a fresh process, with a time limit and none of this suite's settings."""
+    plain = {name: x for name, x in os.environ.items() if not name.startswith(("JAX_", "XLA_"))}
+    plain["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{plain['PATH']}"
+    plain["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+    def run(*command, folder=None, seconds=300, **variables):
+        options = {"cwd": folder, "env": plain | variables, "stdout": subprocess.PIPE, "text": True}
+        return subprocess.run(command, check=True, timeout=seconds, **options).stdout
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,9 @@
 """The rules that every registered method keeps, under both presets."""
 
 import functools
+import json
+import re
+import typing
 from types import SimpleNamespace
 
 import jax
@@ -72,8 +75,35 @@ def test_one_finite_score_and_blame_per_row(case):
     assert blame.shape == case.test.shape and np.isfinite(blame).all() and (blame >= 0).all()
 
 
-def test_config_is_frozen_and_hashable(case):
-    assert hash(case.config) == hash(case.config.replace())
+def test_the_states_type_names_all_that_it_holds(case):
+    def check(value, kind):
+        if typing.is_typeddict(kind):
+            fields = typing.get_type_hints(kind)
+            assert kind.__required_keys__ <= value.keys() <= fields.keys()
+        elif typing.get_origin(kind) is dict:
+            fields = dict.fromkeys(value, typing.get_args(kind)[1])
+        else:
+            assert kind is jax.Array and isinstance(value, jax.Array)
+            return
+        for name, inner in value.items():
+            check(inner, fields[name])
+
+    check(case.state, case.method.State)
+
+
+def test_skipped_rows_change_no_other_score(case):
+    if case.config.takes_skip:
+        found = case.method.score(case.state, case.test[:200], case.config, skip=150)
+        assert_close(found[150:], case.score(case.test)[150:200])
+        assert not found[:150].any()
+    else:
+        with pytest.raises(TypeError, match="skip"):
+            case.method.score(case.state, case.test, case.config, skip=150)
+
+
+def test_config_is_frozen_hashable_and_rebuilt_from_its_stored_form(case):
+    rebuilt = case.method.Config().replace(**json.loads(json.dumps(case.config.settings())))
+    assert rebuilt == case.config and hash(rebuilt) == hash(case.config)
     with pytest.raises(AttributeError):
         case.config.learning_rate = 1.0
 
@@ -130,7 +160,7 @@ def test_the_shortest_series_is_scored_and_a_shorter_one_refused(case):
         case.score(case.test[:, :2])
 
 
-def test_training_ignores_padding_and_the_jump_between_runs(case):
+def test_training_ignores_padding(case):
     segments = np.repeat(np.array([0, 1, -1], np.int32), [590, 590, 20])
     states = [
         case.fit(np.where(segments[:, None] < 0, np.float32(fill), case.train), segments=segments)
@@ -149,7 +179,10 @@ def test_vmapped_seeds_agree_with_a_loop(case):
     def fit(key):
         return case.method.fit(key, case.train, config, segments=ids, hyper=hyper)
 
-    states, infos = jax.vmap(fit)(keys)
+    lowered = jax.jit(jax.vmap(fit)).lower(keys)
+    # A batch of matrices could hang LAPACK.
+    assert not re.search(r"@lapack_.*: \(tensor<\d+x\d+x\d+x", lowered.as_text())
+    states, infos = lowered.compile()(keys)
     assert infos.ok.all()
     scores = jax.vmap(lambda state: case.method.score(state, case.test, config.frozen()))(states)
     looped = [case.score(case.test, state=fit(key)[0]) for key in keys]

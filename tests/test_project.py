@@ -1,5 +1,8 @@
-"""Imports, packaging and the examples in the manual."""
+"""The layout of the packages, their imports, and the wheel."""
 
+import ast
+import collections
+import graphlib
 import os
 import re
 import subprocess
@@ -8,13 +11,50 @@ import zipfile
 from pathlib import Path
 
 import pytest
-import typer
 
-from tsad_jax.cli.main import app
 from tsad_jax.registry import METHODS
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = sorted(name for name in METHODS.values() if "." not in name)
+
+
+SOURCES = {
+    ".".join(path.relative_to(folder.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for folder in (
+        ROOT / "common/tsad_common",
+        ROOT / "experiments/tsad_jax",
+        *map(ROOT.joinpath, PACKAGES),
+    )
+    for path in folder.rglob("*.py")
+}
+
+
+def imports_of(path):
+    """Every module that a file imports, also inside functions and for types alone."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            inner = [f"{node.module}.{alias.name}" for alias in node.names]
+            yield from (name if name in SOURCES else node.module for name in inner)
+
+
+def test_imports_make_no_circle():
+    graph = {name: set(imports_of(path)) & SOURCES.keys() for name, path in SOURCES.items()}
+    assert "tsad_jax.stream" in graph["tsad_jax.detector"]
+    graphlib.TopologicalSorter(graph).prepare()  # raises CycleError
+
+
+def test_no_folder_is_crowded():
+    modules = [path for path in SOURCES.values() if not path.name.startswith("__")]
+    assert max(collections.Counter(path.parent for path in modules).values()) <= 20
+
+
+def test_only_linalg_factorises_matrices():
+    """Any other call could hand LAPACK a batch, which can hang."""
+    unsafe = re.compile(r"(jnp|lax|jax\.\w+)\.linalg(?!\.(norm|multi_dot)\b)")
+    found = [name for name, path in SOURCES.items() if unsafe.search(path.read_text("utf-8"))]
+    assert found == ["tsad_common.linalg"]
 
 
 def loaded_by(statement):
@@ -33,7 +73,7 @@ def test_methods_import_nothing_above_or_beside_them(package):
 
 
 def test_help_needs_no_numerical_library():
-    assert not loaded_by("import tsad_jax.cli") & {"jax", "numpy", "pandas"}
+    assert not loaded_by("import tsad_jax.cli.main") & {"jax", "numpy", "pandas"}
 
 
 def test_the_wheel_runs_beside_a_users_own_modules(tmp_path):
@@ -50,36 +90,3 @@ def test_the_wheel_runs_beside_a_users_own_modules(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     subprocess.run(command, check=True, cwd=tmp_path, env=environment)
     assert (tmp_path / "tsad-demo" / "report.html").is_file()
-
-
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/thresholds.md", "docs/model-format.md"]
-)
-def test_the_python_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(examples(page, "python")), {})
-
-
-def test_the_guides_commands_run(tmp_path):
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    script = "".join(examples("docs/guide.md", "sh") + examples("docs/command-line.md", "sh"))
-    subprocess.run(
-        ["bash", "-eo", "pipefail", "-c", script], check=True, cwd=tmp_path, env=os.environ | path
-    )
-    assert '"channels": ["flow"' in (tmp_path / "live.jsonl").read_text()
-
-
-def test_the_reference_names_every_option():
-    def options(command):
-        own = {name for parameter in command.params for name in parameter.opts if name[0] == "-"}
-        return own.union(*map(options, getattr(command, "commands", {}).values()))
-
-    text = "".join(path.read_text("utf-8") for path in (ROOT / "docs").glob("*.md"))
-    found = options(typer.main.get_command(app)) - {"--report"}
-    assert len(found) > 25 and not [name for name in found if name not in text]
-
-
-def examples(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
-    assert found
-    return found

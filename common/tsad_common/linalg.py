@@ -7,6 +7,7 @@ loop backwards, which is why the derivatives are written out.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,17 +48,18 @@ def whitener(chol: Array) -> Array:
     return lax.fori_loop(0, (len(chol) - 1).bit_length(), double, jnp.diag(1 / jnp.diag(chol)))
 
 
+@jax.custom_jvp
+@jax.jit
 def principal_axes(chol: Array) -> tuple[Array, Array]:
     """The eigenvectors of L L', as columns [D, D], and its eigenvalues [D], largest first.
 
-    Working on the factor L resolves eigenvalues far below the rounding of L L' itself. Only the
-    eigenvalues have a gradient.
+    Working on the factor L resolves eigenvalues far below the rounding of L L' itself.
     """
-    axes = _one_at_a_time(lambda x: jnp.linalg.svd(x)[0], lax.stop_gradient(chol))
-    return axes, jnp.sum(_product(axes.T, chol) ** 2, axis=1)
+    axes, sds, _ = _one_at_a_time(lambda x: jnp.linalg.svd(x), chol)
+    return axes, sds**2
 
 
-def _one_at_a_time(factorise: Callable[..., Array], *matrices: Array) -> Array:
+def _one_at_a_time(factorise: Callable[..., Any], *matrices: Array) -> Any:
     return lax.platform_dependent(*matrices, cpu=sequential_vmap(factorise), default=factorise)
 
 
@@ -71,5 +73,14 @@ def _factor_change(dx: Array, chol: Array, x: Array) -> Array:
     return _product(chol, jnp.tril(half) + jnp.tril(half.T, -1))
 
 
+def _axes_change(change: Array, result: tuple[Array, Array], chol: Array) -> tuple[Array, Array]:
+    """With M = U' d(L L') U, eigenvalue j changes by M_jj and axis j by U_i M_ij / (l_j - l_i)."""
+    axes, variances = result
+    half, gaps = _product(axes.T, change, chol.T, axes), variances[None] - variances[:, None]
+    turns = (half + half.T) / jnp.where(gaps == 0, jnp.inf, gaps)
+    return _product(axes, turns), 2 * jnp.diag(half)
+
+
+principal_axes.defjvps(_axes_change)
 gram_factor.defjvps(_factor_change)
 whitener.defjvps(lambda change, inverse, _: -_product(inverse, jnp.tril(change), inverse))

@@ -1,5 +1,6 @@
 """CyFA written again with loops, in float64 NumPy."""
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -98,8 +99,11 @@ def test_loss(case):
     assert loss == pytest.approx(expected, rel=1e-5)
 
 
-def test_formulas_by_hand_and_their_gradients_at_zero():
-    z, x = np.array([3.0, 0.0]), np.ones((2, 2))
-    assert cyfa_jax.cycle_loss(z, np.array([0.0, 4.0])) == 12.5
-    assert cyfa_jax.cycle_score(x, 0 * x, z, np.array([0.0, 4.0])) == pytest.approx(3.8)
-    assert not jax.grad(cyfa_jax.cycle_score, 2)(x, x, z, z).any()
+class TestByHand(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_formulas_and_their_gradients_at_zero(self):
+        z, moved, x = np.array([3.0, 0.0]), np.array([0.0, 4.0]), np.ones((2, 2))
+        assert self.variant(cyfa_jax.cycle_loss)(z, moved) == 12.5
+        assert self.variant(cyfa_jax.prior_loss)(np.array([[3.0], [-1.0]])) == 1 + 3**2
+        assert self.variant(cyfa_jax.cycle_score)(x, 0 * x, z, moved) == pytest.approx(3.8)
+        assert not self.variant(jax.grad(cyfa_jax.cycle_score, 2))(x, x, z, z).any()

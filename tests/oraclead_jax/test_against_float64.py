@@ -1,5 +1,6 @@
 """The network, loss and scores against a plain float64 NumPy version."""
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -130,6 +131,17 @@ def test_scores_blame_and_deviation_matrix(waves):
     check(oraclead_jax.explain(state, test, config), matrices.sum(axis=2))
     check(oraclead_jax.deviation_matrix(state, test, config, 7), matrices[7])
     check(oraclead_jax.deviation_matrix(state, test, config, 2, 25), matrices[2:25].mean(axis=0))
+
+
+class TestByHand(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_formulas(self):
+        d = self.variant(oraclead_jax.pairwise_distances)(np.array([[0.0, 0], [3, 4]]))
+        sls = np.array([[0.0, 2], [2, 0]])
+        np.testing.assert_allclose(d, [[0, 5], [5, 0]])
+        assert self.variant(oraclead_jax.sls_deviation_loss)(d, sls) == pytest.approx(4.5)
+        assert self.variant(oraclead_jax.deviation_score)(d, sls) == pytest.approx(18**0.5)
+        np.testing.assert_allclose(self.variant(oraclead_jax.root_cause_scores)(d, sls), [3, 3])
 
 
 @given(st.integers(0, 999), st.sampled_from(["l2", "l1", "cosine"]))

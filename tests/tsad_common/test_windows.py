@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tsad_common.chunks import Context, map_chunks
+from tsad_common.chunks import Context, map_chunks, map_rows, sum_rows
 from tsad_common.folds import cross_fit
-from tsad_common.sampling import epoch_batch, pick
+from tsad_common.sampling import epoch_batch, pick, uniform
 from tsad_common.scaling import fit_scaling, normalise_locally, standardise
 from tsad_common.windows import find_runs, pad_axis, rows_from_windows, window_mean
 
@@ -92,3 +92,23 @@ def test_a_fold_never_sees_the_rows_it_scores():
     np.testing.assert_array_equal(whole, real)
     for row in range(120):
         assert not seen[row, max(row - 9, 0) : row + 10].any() and seen[row].sum() >= 80
+
+
+@pytest.mark.parametrize("size", [1, 7, 64])
+def test_rows_are_mapped_and_summed_only_where_wanted(size):
+    wanted, values = np.repeat([True, False, True], [10, 21, 9]), jax.numpy.asarray(VALUES)
+
+    @jax.jit
+    def both(wanted):
+        total = sum_rows(lambda rows, real: values[rows].sum(where=real), wanted, size)
+        return map_rows(lambda rows: 2 * values[rows], wanted, size), total
+
+    mapped, total = both(wanted)
+    np.testing.assert_array_equal(mapped, 2 * VALUES * wanted)
+    assert total == pytest.approx(VALUES[wanted].sum(), abs=1e-5)
+
+
+def test_a_seed_gives_the_same_draws_in_64_bit_mode():
+    with jax.enable_x64(True):
+        wide = uniform(jax.random.key(0), 5)
+    np.testing.assert_array_equal(wide, uniform(jax.random.key(0), 5), strict=True)

@@ -1,8 +1,12 @@
+import pickle
+
+import chex
 import numpy as np
 import pandas as pd
 import pytest
 
 from tsad_jax import Detector, InputError, auto
+from tsad_jax.baselines import kda
 
 NAMES = ["a", "b", "c", "d"]
 
@@ -24,13 +28,44 @@ def test_any_length_scores_without_compiling_and_blocks_join_exactly(detector, f
     long = frame(70_000, 1)
     monkeypatch.setattr("tsad_jax.runtime.programs.Program", None)
     scores, after = detector.decision_function(long), detector.config_.context.after
-    for rows in (96, 1003, 33_000):
+    assert detector.decision_function(long[:96]).shape == (96,)
+    for rows in (after + 50, 1003, 33_000):
         part = detector.decision_function(long[:rows])
         assert part.shape == (rows,) and detector.explain(long[:rows]).shape == (rows, 4)
         np.testing.assert_allclose(part[:-after], scores[:rows][:-after], rtol=1e-5)
     whole = auto.score(detector.state_, long.to_numpy() - detector.centre_, detector.config_)
     np.testing.assert_allclose(scores, whole, rtol=1e-3)
     assert np.mean(scores > detector.threshold_) < 0.005
+
+
+def test_other_seeds_rates_and_lengths_trace_nothing_again(frame, monkeypatch):
+    chex.clear_trace_counter()
+    for name in ("fit", "score", "explain"):
+        monkeypatch.setattr(kda, name, chex.assert_max_traces(getattr(kda, name).__wrapped__, n=1))
+    monkeypatch.setattr("tsad_jax.runtime.program_cache._folder", None)
+    thresholds = set()
+    for seed, rows, factor in ((0, 700, 1.0), (1, 1024, 2.0), (2, 513, 0.5)):
+        settings = {"window": 12, "bandwidth_factor": factor}
+        detector = Detector("kda", seed=seed, settings=settings).fit(frame(rows))
+        detector.explain(frame(3 * rows)), detector.detect(frame(rows, 1))
+        thresholds.add(detector.threshold_)
+    assert len(thresholds) == 3
+
+
+def test_an_open_stream_follows_the_threshold_and_keeps_its_model(frame):
+    detector, rows = Detector("pca").fit(frame(500)), frame(50, 1)
+    stream, expected = detector.stream(), detector.decision_function(rows)
+    detector.threshold_ = -1
+    detector.fit(5 * frame(500, 2))
+    np.testing.assert_allclose(np.r_[stream.update(rows), stream.flush()], expected, rtol=1e-5)
+    assert stream.events[["start", "end"]].to_numpy().tolist() == [[0, 49]]
+
+
+def test_a_copy_scores_the_same(frame):
+    detector, rows = Detector("pca", min_duration=3).fit(frame(500)), frame(50, 1)
+    twin = pickle.loads(pickle.dumps(detector))
+    assert twin.get_params() == detector.get_params() and twin.threshold_ == detector.threshold_
+    np.testing.assert_array_equal(twin.decision_function(rows), detector.decision_function(rows))
 
 
 def test_a_clean_series_has_no_events(detector, frame):
@@ -62,6 +97,12 @@ def test_alarm_rules_and_labelled_validation_data(frame, tmp_path):
         (lambda _: Detector().fit(np.zeros((500, 2, 2))), "shape"),
         (lambda _: Detector().fit(np.zeros((3, 5000))), "5000 channels"),
         (lambda _: Detector().fit("data.csv"), "array or a DataFrame"),
+        (lambda _: Detector(sigmas=-1), "sigmas must be a finite number of at least 0"),
+        (lambda _: Detector(sigmas=3, false_alarm_rate=0.1), "not both"),
+        (lambda _: Detector().predict(np.zeros((500, 4))), "no model yet"),
+        (lambda d: d.set_params(min_duration=0), "min_duration must be a whole number"),
+        (lambda d: d.embed(np.zeros((500, 4))), "auto has no embed"),
+        (lambda d: d.deviation_matrix(np.zeros((500, 4)), 0), "auto has no deviation_matrix"),
         (lambda d: d.predict(np.zeros((500, 3))), "4 channels, but the data has 3"),
         (lambda d: d.predict(np.zeros((95, 4))), "at least 96 .* 95 were given"),
     ],

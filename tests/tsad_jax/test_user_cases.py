@@ -91,6 +91,7 @@ def test_a_stream_gives_the_scores_and_events_of_one_call(fitted, frame, method,
                 break
         scores, events = detector.decision_function(test), detector.detect(test)
     assert_close(np.concatenate([*parts, stream.flush()]), scores)
+    assert len(events) or method == "random"
     pd.testing.assert_frame_equal(stream.events, events, rtol=1e-3, check_dtype=False)
 
 
@@ -101,8 +102,17 @@ def test_too_few_rows_get_a_message_but_a_stream_waits(fitted, frame, method):
     with pytest.raises(InputError, match=f"at least {needed} .* {needed - 1} were given"):
         detector.predict(rows[: needed - 1])
     counts = np.cumsum([len(stream.update(row)) for row in rows])
-    assert not counts[: needed - 1].any() and len(stream._rows) <= 600
+    assert not counts[: needed - 1].any()
     assert (counts[-1] == 600) == (stream.delay == 0) == (method not in ("auto", "vace", "knn"))
+
+
+@every
+def test_a_stream_holds_only_the_context_however_long_it_runs(fitted, frame, method):
+    detector, stream = fitted(method), fitted(method).stream()
+    needed = detector.config_.context.before + detector.config_.phase + stream.delay
+    for piece in np.split(frame(4000, 1).to_numpy(), 8):
+        stream.update(piece)
+        assert len(stream._rows) <= needed < 1000
 
 
 @every
@@ -207,6 +217,7 @@ def test_rows_are_put_in_order_and_results_are_given_back_in_the_users(fitted, f
     detector, test = fitted(method), frame(800, 1)
     test.iloc[400:440, 0] += 4
     scores = detector.decision_function(test)
+    assert len(detector.detect(test)) or method == "random"
     for moved in (test[::-1], test.sample(frac=1, random_state=0)):
         pd.testing.assert_series_equal(
             detector.decision_function(moved), scores[moved.index], check_freq=False

@@ -1,3 +1,4 @@
+import chex
 import jax
 import numpy as np
 import pytest
@@ -6,7 +7,6 @@ from hypothesis import strategies as st
 
 import vace_jax
 from tsad_common.gaussian import conditional_weights
-from tsad_common.linalg import whitener
 
 seeds = st.integers(0, 2**16)
 
@@ -15,11 +15,27 @@ def normal(seed, *shape):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 
 
-@pytest.mark.parametrize(("z_next", "loss"), [([5, 0], 0), ([1, 3], 1), ([0, 0], 2), ([1, 0], 1)])
-def test_velocity_loss_by_hand(z_next, loss):
-    points = np.array([[0, 0], [1, 0], z_next], np.float32)
-    value, gradients = jax.value_and_grad(vace_jax.velocity_loss, (0, 1, 2))(*points)
-    assert value == pytest.approx(loss, abs=1e-6) and np.isfinite(gradients).all()
+class TestByHand(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_velocity_loss(self):
+        function = self.variant(jax.value_and_grad(vace_jax.velocity_loss, (0, 1, 2)))
+        for z_next, loss in (([5, 0], 0), ([1, 3], 1), ([0, 0], 2), ([1, 0], 1)):
+            value, gradients = function(*np.array([[0, 0], [1, 0], z_next], np.float32))
+            assert value == pytest.approx(loss, abs=1e-6) and np.isfinite(gradients).all()
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_gaussian_and_its_distance(self):
+        z = np.array([[3, 0], [-1, 0], [1, 4], [1, -4]], np.float32)
+        mean, chol = self.variant(vace_jax.fit_gaussian)(z)
+        chex.assert_trees_all_close((mean, chol**2), (np.r_[1, 0], np.diag([2, 8])), atol=1e-4)
+        found = self.variant(vace_jax.mahalanobis_score)(np.array([3.0, 4.0]), mean, chol)
+        assert found == pytest.approx(4, rel=1e-5)
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_direction_score(self):
+        bank = np.array([[1, 0], [0, 2], [-3, 0], [5, 0]], np.float32)
+        found = self.variant(vace_jax.direction_score)(np.array([2.0, 0.0]), bank)
+        assert found == pytest.approx(1 / 3)
 
 
 @given(seeds)
@@ -36,9 +52,11 @@ def test_gaussian_scores_match_float64(seed):
 
 
 def test_gaussian_of_large_flat_embeddings_is_sound():
-    mean, chol = vace_jax.fit_gaussian(1e3 * normal(0, 200, 2) @ normal(1, 2, 16))
+    z = 1e3 * normal(0, 200, 2) @ normal(1, 2, 16)
+    mean, chol = vace_jax.fit_gaussian(z)
     assert np.isfinite(chol).all() and (np.diag(chol) > 0).all()
-    assert vace_jax.mahalanobis_score(mean, mean, chol) == 0
+    # The mean squared distance of the fitted rows is the number of dimensions that they use.
+    assert 2 <= jax.vmap(vace_jax.mahalanobis_score, (0, None, None))(z, mean, chol).mean() < 8
 
 
 @given(seeds, st.integers(1, 9))
@@ -63,14 +81,3 @@ def test_kmeans_with_more_centres_than_directions():
     centres = vace_jax.spherical_kmeans(jax.random.key(0), x, 5, mask=np.arange(4) < 3, active=4)
     assert {tuple(c) for c in np.round(centres[:4], 4).tolist()} == {(1, 0), (0, 1)}
     assert not centres[4].any()
-
-
-@pytest.mark.parametrize("size", [1, 2, 13, 64, 130])
-def test_the_whitener_inverts_an_ill_conditioned_factor(size):
-    rng = np.random.default_rng(size)
-    z = rng.normal(size=(200, size)) * np.logspace(0, -3, size) @ rng.normal(size=(size, size))
-    chol = np.linalg.cholesky(np.atleast_2d(np.cov(z.T))).astype(np.float32)
-    found, exact = (
-        np.sum((z @ w.T) ** 2, 1) for w in (whitener(chol), np.linalg.inv(chol.astype(float)))
-    )
-    np.testing.assert_allclose(found, exact, rtol=1e-2)

@@ -67,6 +67,7 @@ def test_window_is_the_period_within_limits(period, window):
 
 def test_windows_match_tsb_ad_on_real_files(shared_data):
     index = pd.read_csv(shared_data / "tsb_ad_m_index.csv")
+    assert len(index) > 50
     for row in index.itertuples():
         first = pd.read_csv(shared_data / "tsb_ad_m" / f"{row.file}.xz", usecols=[0], nrows=20_000)
         assert vus_window(first) == row.vus_window, row.file

@@ -66,7 +66,7 @@ def test_resuming_repeats_only_what_changed(tsad, fits):
 def test_the_vus_window_does_not_depend_on_the_method(tsad, labelled):
     tsad("bench", "data", "--method", "pca,kda", "--out", "out")
     table = pd.read_csv("out/results.csv")
-    assert len(table) == 2 and table["vus_window"].nunique() == 1
+    assert table["status"].tolist() == ["ok"] * 2 and np.ptp(table["vus_window"]) == 0
 
 
 def test_a_killed_run_repeats_and_loses_nothing(tsad, labelled):

@@ -96,7 +96,7 @@ def test_names_stay_text(tsad, plant):
 )
 def test_a_mistake_gets_one_message_and_damages_nothing(tsad, plant, arguments, message):
     plant.iloc[:, 1:4].to_csv("narrow.csv", index=False, header=False)
-    tsad(*DETECT, "--no-report")
+    assert tsad(*DETECT, "--no-report").status == 0
     before = contents(".")
     result = tsad(*arguments.split())
     assert result.status == 2 and result.err.count("Error:") == 1 and message in result.err
@@ -107,7 +107,7 @@ def test_a_failure_while_writing_keeps_the_old_results(tsad, plant, monkeypatch)
     def full_disk(*_):
         raise OSError("No space left on device")
 
-    tsad(*DETECT)
+    assert tsad(*DETECT).status == 0
     before = contents("out")
     monkeypatch.setattr(FittedModel, "save", full_disk)
     assert tsad(*DETECT, "--seed", 1).status == 2
@@ -178,7 +178,8 @@ def test_grouped_data_is_read_by_the_roles_of_its_training_file(tsad):
     options = "--group", "unit", "--method", "pca", "--no-report", "--out", "out"
     done = tsad("detect", "data.csv", "--train", "train.csv", *options)
     assert done.status == 0, done.err
-    assert pd.read_csv("out/events.csv")["channels"].str.startswith("a").all()
+    events = pd.read_csv("out/events.csv")
+    assert set(events["machine"]) == {"x", "y"} and events["channels"].str.startswith("a").all()
 
 
 def test_grouped_files_may_have_different_channels(tsad, plant):

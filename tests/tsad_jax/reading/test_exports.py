@@ -13,9 +13,9 @@ EXPORTS = Path(__file__).parents[2] / "exports"
 CLEAN = pd.read_csv(EXPORTS / "clean.csv")
 
 
-def assert_clean(table, expected=CLEAN):
+def assert_clean(table, expected=CLEAN, timed=True):
     np.testing.assert_array_equal(table.values[:], expected.iloc[:, 1:])
-    assert table.seconds is None or set(np.diff(table.seconds)) == {1800}
+    assert set(np.diff(table.seconds)) == {1800} if timed else table.seconds is None
 
 
 @pytest.mark.parametrize("block", [1 << 24, 2000])
@@ -23,8 +23,8 @@ def assert_clean(table, expected=CLEAN):
 def test_each_export_whole_and_in_blocks(name, block, monkeypatch):
     monkeypatch.setattr("tsad_jax.reading.delimited.BLOCK_BYTES", block)
     table = read_table(EXPORTS / name)
-    assert_clean(table, pd.read_csv(EXPORTS / "missing_empty.csv") if "missing" in name else CLEAN)
-    assert (table.seconds is None) == (name == "headerless.txt")
+    expected = pd.read_csv(EXPORTS / "missing_empty.csv") if "missing" in name else CLEAN
+    assert_clean(table, expected, timed=name != "headerless.txt")
 
 
 def test_binary_formats(tmp_path):
@@ -34,7 +34,7 @@ def test_binary_formats(tmp_path):
     frame.to_excel(tmp_path / "a.xlsx", index=False, startrow=2, startcol=1)
     np.save(tmp_path / "a.npy", CLEAN.iloc[:, 1:].to_numpy())
     for path in tmp_path.iterdir():
-        assert_clean(read_table(path))
+        assert_clean(read_table(path), timed=path.suffix != ".npy")
         path.write_bytes(path.read_bytes()[:500])
         with pytest.raises(InputError, match="cannot be read"):
             read_table(path)

@@ -1,4 +1,5 @@
 import gzip
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -101,6 +102,26 @@ def test_a_column_of_remarks_is_named_and_left_out(read):
 )
 def test_no_row_is_lost_and_no_label_or_time_becomes_a_channel(read, content, expected):
     np.testing.assert_array_equal(read(content).values, expected)
+
+
+@pytest.mark.filterwarnings("ignore:Columns of text")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Plant A, line 3\na\n1.5\n2.5\n",
+        "Plant A, line 3\ntime;T, C\n1;1,5\n2;2,5\n",
+        'time,a,note\n1,1.5,"x; y"\n2,2.5,"a|b"\n',
+    ],
+)
+def test_marks_in_titles_names_and_remarks_are_no_delimiters(read, content):
+    assert read(content).values.tolist() == [[1.5], [2.5]]
+
+
+def test_a_zip_file_of_several_files_is_refused(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.csv", CLEAN), archive.writestr("b.csv", CLEAN)
+    with pytest.raises(InputError, match="one file, not 2"):
+        read_table(path)
 
 
 def test_another_encoding(read):

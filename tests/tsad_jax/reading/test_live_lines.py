@@ -1,0 +1,49 @@
+"""Live lines are read as a file of the same lines is."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tsad_jax import Columns
+from tsad_jax.reading import read_table
+from tsad_jax.reading.files import read_tables
+from tsad_jax.reading.live_lines import LineParser
+
+FITTED = Columns(time=("time",), channels=("flow", "pump"))
+CELLS = ["ON", " off ", "Tripped", "True", "No Data", "", "NaN", "inf", "2", "-1.5e3", "#DIV/0!"]
+
+
+def lines(cells):
+    return ["time,flow,pump", "0,1.5,1", *(f"{i},1.5,{cell}" for i, cell in enumerate(cells, 1))]
+
+
+def live(lines):
+    return LineParser(Columns(), FITTED, {}, pytest.fail).table(lines, 0)
+
+
+def test_a_third_word_among_states_is_named_and_missing_in_both(tmp_path):
+    text = ["time,flow,pump", "1,5,ON", "2,6,OFF", "3,7,Tripped"]
+    (path := tmp_path / "a.csv").write_text("\n".join(text))
+    for read in (lambda: read_table(path), lambda: live(text)):
+        with pytest.warns(UserWarning, match=r"'pump' count as missing values: \['Tripped'\]"):
+            np.testing.assert_array_equal(read().values, [[5, 1], [6, 0], [7, np.nan]])
+
+
+@pytest.mark.filterwarnings("ignore:Words in")
+@given(st.lists(st.sampled_from(CELLS), max_size=6))
+def test_any_mix_of_cells_reads_alike(tmp_path_factory, cells):
+    (path := tmp_path_factory.mktemp("cells") / "a.csv").write_text("\n".join(lines(cells)))
+    (table,) = read_tables(path, None, FITTED).values()
+    np.testing.assert_array_equal(live(lines(cells)).values, table.values)
+
+
+@pytest.mark.parametrize("cell", ["2.5.1", "1_000", "12 bar"])
+def test_a_garbled_number_stops_a_file_and_costs_a_feed_one_line(tmp_path, cell):
+    (path := tmp_path / "a.csv").write_text("\n".join(lines([cell, "3"])))
+    with pytest.raises(ValueError, match=f"holds '{cell}' in row 1"):
+        read_table(path)
+    skipped = []
+    table = LineParser(Columns(), FITTED, {}, skipped.append).table(lines([cell, "3"]), 0)
+    assert table.values[:, 1].tolist() == [1, 3]
+    assert skipped == [f"Skipped line 3: '{cell}' is not a number."]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from cyfa_jax.config import Distance
-from tsad_common.neighbours import unit
+from tsad_common.vectors import unit
 
 
 def cycle_loss(z: Array, z_cycled: Array, distance: Distance = "mse") -> Array:

@@ -12,7 +12,7 @@ from cyfa_jax.state import Calibrated, State
 from tsad_common.causal import Autoencoder, causal_blame, causal_scores, judge_rows
 from tsad_common.contract import Segments, checked_for_scoring
 from tsad_common.evidence import Parts, in_held_out_units, relation_errors
-from tsad_common.neighbours import safe_sqrt
+from tsad_common.vectors import safe_sqrt
 
 # In standard deviations: a value this far out doubles its channel's blame, and none counts further.
 _FAR_OUT, _FURTHEST = 3, 30

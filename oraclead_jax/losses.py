@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from oraclead_jax.config import Distance
-from tsad_common.neighbours import safe_sqrt, unit
+from tsad_common.vectors import safe_sqrt, unit
 
 
 def pairwise_distances(c: Array, distance: Distance = "l2") -> Array:

@@ -14,7 +14,7 @@ from tsad_common.causal import causal_blame, causal_scores, windows_at
 from tsad_common.chunks import sum_rows
 from tsad_common.contract import Segments, checked_for_scoring
 from tsad_common.evidence import Parts, in_held_out_units, relation_errors
-from tsad_common.neighbours import safe_sqrt
+from tsad_common.vectors import safe_sqrt
 
 _RELATION_FLOOR = 0.01  # so that channels that keep their relations do not cancel the score
 

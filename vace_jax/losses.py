@@ -4,7 +4,7 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
-from tsad_common.neighbours import unit
+from tsad_common.vectors import unit
 
 
 def velocity_loss(z_prev: Array, z: Array, z_next: Array) -> Array:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,7 +13,7 @@ from tsad_common.evidence import Parts, fit_relation, relation_errors
 from tsad_common.folds import Kept, cross_fit
 from tsad_common.gaussian import Gaussian, fit_gaussian, mahalanobis_score
 from tsad_common.kmeans import assign, spherical_kmeans
-from tsad_common.neighbours import cosine_distance, unit
+from tsad_common.vectors import unit
 from tsad_common.windows import Runs, pad_axis, take, window_mean
 from vace_jax.config import Config
 from vace_jax.state import Bank, Reference
@@ -20,6 +21,7 @@ from vace_jax.state import Bank, Reference
 _BANK_SHARE = 0.1
 _SMALLEST_CORE_SET = 500
 _BLOCK = 512
+_ABSENT = -2.0  # below every cosine
 _KMEANS_STEPS, _DRAWS_TO_A_CENTRE = 30, 8
 _SMALLEST_BATCH, _LARGEST_BATCH = 512, 8192
 # In squared standard deviations: no channel is trusted to be steadier than this.
@@ -49,7 +51,19 @@ def direction_score(v: Array, bank: Array, k: int = 3, mask: Array | None = None
         >>> round(float(direction_score(jnp.array([3.0, 4.0]), bank, k=2)), 3)
         0.3
     """
-    return cosine_distance(v, bank, k, mask)
+    chex.assert_rank([v, bank], [1, 2])
+    cosines = jnp.dot(unit(bank), unit(v), precision="highest")
+    if mask is not None:
+        cosines = jnp.where(mask, cosines, _ABSENT)
+    total, taken = jnp.zeros((2,), jnp.float32)
+    # A few passes of max are several times faster than top_k on CPU.
+    for _ in range(min(k, len(bank))):
+        best = cosines.max()
+        tied = cosines == best
+        count = jnp.where(best > _ABSENT, jnp.minimum(tied.sum(dtype=best.dtype), k - taken), 0)
+        total, taken = total + count * best, taken + count
+        cosines = jnp.where(tied, _ABSENT, cosines)
+    return jnp.maximum(1 - total / jnp.maximum(taken, 1), 0)
 
 
 def shape_parts(reference: Reference, z: Array, config: Config, stride: int = 1) -> Parts:

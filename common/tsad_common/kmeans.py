@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tsad_common.errors import InputError
-from tsad_common.neighbours import unit
 from tsad_common.sampling import pick, uniform
+from tsad_common.vectors import unit
 from tsad_common.windows import take
 
 _BLOCK = 1024

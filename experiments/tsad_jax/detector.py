@@ -84,6 +84,12 @@ class Detector:
         self._scores: NDArray[np.float32] | None = None
         self._recipe()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if model := vars(self).get("_model"):  # alarm rules and roles apply at once, to streams too
+            rules, model.given = model.rules, self.columns or Columns()
+            rules.min_duration, rules.merge_gap = int(self.min_duration), int(self.merge_gap)
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments by name, as scikit-learn expects. `deep` has no effect."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -92,7 +98,8 @@ class Detector:
         """Change constructor arguments. Alarm rules apply at once, and the others at `fit`."""
         refuse_unknown("parameter", params, self.get_params())
         dataclasses.replace(self, **params)  # checks them
-        vars(self).update(params)
+        for name, value in params.items():
+            setattr(self, name, value)
         return self
 
     def fit(
@@ -151,11 +158,9 @@ class Detector:
 
     @property
     def model_(self) -> FittedModel:
-        """The fitted model, under this detector's present alarm rules and column roles."""
+        """The fitted model, which streams, reports and exports work on."""
         if self._model is None:
             raise NotFittedError("The detector has no model yet. Call fit or Detector.load first.")
-        rules, self._model.given = self._model.rules, self.columns or Columns()
-        rules.min_duration, rules.merge_gap = int(self.min_duration), int(self.merge_gap)
         return self._model
 
     @property

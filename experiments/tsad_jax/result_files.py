@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from tsad_common.errors import InputError
-from tsad_common.files import replacing
+from tsad_common.files import replacing, write_whole
 from tsad_jax.findings import Findings
 
 FILES = ("scores.csv", "events.csv", "report.html")
@@ -63,7 +63,8 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     """Write `frame`, with a quote before any text that a spreadsheet would run as a formula."""
     text = frame.select_dtypes(include=["object", "string"])
     safe = frame.assign(**{name: _inert(column) for name, column in text.items()})
-    safe.to_csv(path, index=False, header=list(_inert(frame.columns)), lineterminator="\n")
+    header = list(_inert(frame.columns))
+    write_whole(path, safe.to_csv(index=False, header=header, lineterminator="\n"))
 
 
 def _write_scores(found: Findings, path: Path) -> None:

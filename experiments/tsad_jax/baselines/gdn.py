@@ -16,12 +16,12 @@ from tsad_common.chunks import block_size
 from tsad_common.config import Holdout, Length
 from tsad_common.contract import FitInfo, Hyper, Segments
 from tsad_common.folds import held_out_split
-from tsad_common.neighbours import unit
 from tsad_common.nn.weights import Params, uniform_params
 from tsad_common.sampling import pick, uniform
 from tsad_common.scaling import Scaling, fit_scaling, quartiles, standardise
 from tsad_common.training import Progress, TrainState
 from tsad_common.validation import Count, NonNegative
+from tsad_common.vectors import unit
 from tsad_common.windows import gather
 
 _WINDOWS_TO_TRAIN, _ROWS_TO_TRAIN = 5, 100

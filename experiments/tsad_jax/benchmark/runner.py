@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tsad_common.errors import InputError
-from tsad_common.files import replacing
+from tsad_common.files import replacing, write_whole
 from tsad_common.metrics.tsb_ad import NAMES
 from tsad_common.training import Progress
 from tsad_jax.benchmark.datasets import Series, Source
@@ -45,8 +45,8 @@ class Runner:
     memory: float | None = None
     scheduler: str | None = None
 
-    def run(self, requests: Sequence[Request], progress: Progress | None = None) -> pd.DataFrame:
-        """One row per request. Jobs that failed before are tried again."""
+    def run(self, requests: Sequence[Request], name: str, progress: Progress) -> pd.DataFrame:
+        """One row per request, also written to the file `name`. Failed jobs are tried again."""
         jobs = [
             Job(source.digest, train_rows_in_name(source.paths[0]), variant, seed, self.protocol)
             for source, variant, seed in requests
@@ -54,23 +54,18 @@ class Runner:
         (self.out / "jobs").mkdir(parents=True, exist_ok=True)
         rows = {job.name: row for job in jobs if (row := self._finished(job))}
         open_jobs = {job.name: (r[0], job) for r, job in zip(requests, jobs, strict=True)}
-        for outcome in self._outcomes([v for name, v in open_jobs.items() if name not in rows]):
+        for outcome in self._outcomes([v for job, v in open_jobs.items() if job not in rows]):
             rows[outcome.job.name] = self._keep(outcome)
-            if progress is not None:
-                progress(len(rows), len(open_jobs))
+            progress(len(rows), len(open_jobs))
         table = pd.DataFrame(
             rows[job.name]
             | {"file": source.name, "family": source.family, "job": job.name}
             | {"variant": variant.name, "preset": variant.preset}
             for (source, variant, _), job in zip(requests, jobs, strict=True)
         )
-        others = [name for name in table if name not in (*_FIRST_COLUMNS, *_ONLY_IN_RECORDS)]
-        return table.reindex(columns=_FIRST_COLUMNS + others)
-
-    def write(self, results: pd.DataFrame, name: str = "results.csv") -> None:
-        """Write `results` as a CSV file."""
-        with replacing(self.out / name) as scratch:
-            write_csv(results, scratch)
+        others = [key for key in table if key not in (*_FIRST_COLUMNS, *_ONLY_IN_RECORDS)]
+        write_csv(table := table.reindex(columns=_FIRST_COLUMNS + others), self.out / name)
+        return table
 
     def _outcomes(self, jobs: list[tuple[Source, Job]]) -> Iterator[Outcome]:
         by_source: dict[Source, Any] = collections.defaultdict(dict)
@@ -114,6 +109,5 @@ class Runner:
         if outcome.scores is not None:
             with replacing(record.with_suffix(".npy")) as scratch, scratch.open("wb") as file:
                 np.save(file, outcome.scores)
-        with replacing(record) as scratch:
-            scratch.write_text(json.dumps(row, indent=2), encoding="utf-8")
+        write_whole(record, json.dumps(row, indent=2))
         return row

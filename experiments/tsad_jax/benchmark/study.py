@@ -91,9 +91,7 @@ class Study(Variant):
                 entries.append(own.replace(name=", ".join(filter(None, words)), settings=changed))
         return entries
 
-    def run(
-        self, sources: Sequence[Source], runner: Runner, progress: Progress | None = None
-    ) -> pd.DataFrame:
+    def run(self, sources: Sequence[Source], runner: Runner, progress: Progress) -> pd.DataFrame:
         """Tune on the validation series, then measure on the others. Writes `results.csv`."""
         validation = _matching(sources, self.validation)
         sources = [s for s in _matching(sources, self.files) if s not in validation]
@@ -104,9 +102,7 @@ class Study(Variant):
             (s, self._with_trial(e, chosen.get((e.tuned_as or e.name, s.family), {})), seed)
             for s, e, seed in itertools.product(sources, self.entries, range(self.seeds))
         ]
-        results = runner.run(requests, progress)
-        runner.write(results)
-        return results
+        return runner.run(requests, "results.csv", progress)
 
     def _check(self) -> None:
         if self.name or len({entry.name for entry in self.entries}) < len(self.entries):
@@ -125,7 +121,7 @@ class Study(Variant):
         return entry.replace(settings={**self.settings, **entry.settings, **trial, **kept})
 
     def _tuned(
-        self, sources: list[Source], families: set[str], runner: Runner, progress: Progress | None
+        self, sources: list[Source], families: set[str], runner: Runner, progress: Progress
     ) -> dict[tuple[str, str], dict[str, Any]]:
         """For each variant and family, the trial that does best on that family's validation."""
         trials = {f"{e.name}, {_label(t)}": (e, t) for e in self.entries for t in e.trials}
@@ -135,8 +131,7 @@ class Study(Variant):
             raise InputError(f"Tuning needs validation series of each family; {lacking} have none.")
         variants = [self._with_trial(*pair).replace(name=name) for name, pair in trials.items()]
         sources = [source for source in sources if source.family in families]
-        results = runner.run([(s, v, 0) for s in sources for v in variants], progress)
-        runner.write(results, "tuning.csv")
+        results = runner.run([(s, v, 0) for s in sources for v in variants], "tuning.csv", progress)
         sign = -1 if self.tune_by in _LESS_IS_BETTER else 1
         merit = sign * results.reindex(columns=[self.tune_by])[self.tune_by]
         # A trial that failed on any series is out.

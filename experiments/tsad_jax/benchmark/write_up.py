@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from tsad_common.files import replacing
+from tsad_common.files import write_whole
 from tsad_jax.benchmark import summary
 from tsad_jax.plots import as_text
 from tsad_jax.report import page
@@ -50,11 +50,9 @@ def write_up(
         "summary.html": page("study.html", figures, title=title, tables=tables),
     }
     for name, text in texts.items():
-        with replacing(out / name) as scratch:
-            scratch.write_text(text, encoding="utf-8")
-    for name, table in (("summary.csv", numbers), ("per_file.csv", per_file.reset_index())):
-        with replacing(out / name) as scratch:
-            write_csv(table, scratch)
+        write_whole(out / name, text)
+    write_csv(numbers, out / "summary.csv")
+    write_csv(per_file.reset_index(), out / "per_file.csv")
     return markdown
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tsad_common.errors import InputError, listed
-from tsad_common.files import replacing
+from tsad_common.files import write_whole
 from tsad_jax.cli import options
 from tsad_jax.cli.input_files import Part, Reader, first_rows, roles_in
 from tsad_jax.cli.model_folders import folder_name, load_model, machines_models, model_folder
@@ -111,8 +111,7 @@ def export(given: options.Export) -> None:
     detector = _noting_frozen(load_model(given.model))
     content = exported(detector).serialize()
     given.out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(given.out) as scratch:
-        scratch.write_bytes(content)
+    write_whole(given.out, bytes(content))
     kind = "float64 (set JAX_ENABLE_X64=1)" if needs_float64(detector.model_) else "float32"
     print(f"Wrote {given.out}. It takes {kind} rows of: {', '.join(detector.model_.names)}.")
 
@@ -143,8 +142,7 @@ def _for_each(machines: Iterable[str], work: Callable[[str], Any], out: Path | N
             failures.append(f"{name}: {error}")
     if out is not None and events:
         together = pd.concat(events, names=["machine"]).reset_index("machine")
-        with replacing(out / "events.csv") as scratch:
-            write_events(together, scratch)
+        write_events(together, out / "events.csv")
     if failures:
         count = f"{len(failures)} of {len(failures) + len(events)} machines have no result."
         raise InputError("\n".join([count, *failures[:_EVENTS_PRINTED]]))

@@ -67,8 +67,8 @@ def bench(given: options.Bench) -> None:
     ]
     sources = find_sources([given.data_dir], given.files)
     with stage(f"Benchmarking on {len(sources)} series") as progress:
-        results = runner.run([*itertools.product(sources, variants, range(given.seeds))], progress)
-    runner.write(results)
+        requests = list(itertools.product(sources, variants, range(given.seeds)))
+        results = runner.run(requests, "results.csv", progress)
     groups = _sound(results).groupby("method", sort=False)
     means = groups[[name for name in _PRINTED if name in results]].mean().assign(jobs=groups.size())
     print(means.reset_index().to_string(index=False, float_format="%.3f"))

@@ -22,7 +22,7 @@ from tsad_common.errors import InputError
 from tsad_common.files import PathLike
 from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.delimited import text_pieces
-from tsad_jax.reading.frames import ONE_SERIES, as_table, as_tables
+from tsad_jax.reading.frames import ONE_SERIES, as_table, as_tables, only_table
 from tsad_jax.reading.table import Table
 
 _BROKEN = (EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
@@ -48,17 +48,16 @@ def read_table(path: PathLike, given: Columns | None = None, encoding: str | Non
 
     Args:
         path: Delimited text, plain or compressed, or a Parquet, xlsx or `.npy` file.
-        given: The roles of the columns, where they should not be recognised. It must name no
-            `group`.
+        given: The roles of the columns, where they should not be recognised.
         encoding: The encoding of text. By default it is recognised as UTF-8, UTF-16 or cp1252.
 
     Returns:
         The series in order of time, which a `Detector` takes as data.
 
     Raises:
-        InputError: If the file is missing or cannot be read as a table.
+        InputError: If the file is missing, cannot be read as a table, or holds several machines.
     """
-    return read_tables(Path(path), given, None, encoding)[ONE_SERIES]
+    return only_table(read_tables(Path(path), given, None, encoding))
 
 
 def read_frame(path: Path, encoding: str | None = None) -> pd.DataFrame:

@@ -31,10 +31,7 @@ def as_table(
     if isinstance(data, pd.Series):
         data = data.to_frame()
     if isinstance(data, pd.DataFrame):
-        tables = as_tables([data], given, fitted, sort)
-        if len(tables) != 1:
-            raise InputError(f"The data holds {len(tables)} machines. Give each its own Detector.")
-        return next(iter(tables.values()))
+        return only_table(as_tables([data], given, fitted, sort))
     if isinstance(data, Table):
         wanted = list(fitted.channels or ()) if fitted else None
         if not wanted or data.names is None or data.names == wanted:
@@ -90,6 +87,13 @@ def as_tables(
         name: _table(reordered(values, rows), others.iloc[rows], found, usual, sort)
         for name, rows in machines.groupby(machines.to_numpy(), sort=False).indices.items()
     }
+
+
+def only_table(tables: dict[str, Table]) -> Table:
+    """The table of the one machine that a source must hold."""
+    if len(tables) != 1:
+        raise InputError(f"The data holds {len(tables)} machines. Give each its own Detector.")
+    return next(iter(tables.values()))
 
 
 def _with_names(frame: pd.DataFrame, named: bool) -> pd.DataFrame:

@@ -39,6 +39,7 @@ class LineParser:
     timed: bool = False
     _number: int = 0
     _head: list[str] = dataclasses.field(default_factory=list)
+    _named: set[str] = dataclasses.field(default_factory=set)  # words that had their warning
     _dialect: Dialect | None = None
 
     def table(self, lines: list[str], first_row: int) -> Table | None:
@@ -51,7 +52,8 @@ class LineParser:
             if (dialect := self._dialect or self._find_dialect(line)) and line.strip(" \t,;|"):
                 try:
                     cells = self._cells(line, dialect)
-                    rows.append([_value(cells[i], name, dialect) for name, i in self._channels])
+                    decimal = "." if dialect.delimiter == "," else ","
+                    rows.append([self._value(cells[i], decimal, n) for n, i in self._channels])
                     stamps.append(" ".join(cells[i].strip() for i in self._times))
                 except (ValueError, csv.Error) as error:
                     self.report(f"Skipped line {self._number}: {error}.")
@@ -62,6 +64,13 @@ class LineParser:
         # One line cannot show the order of day and month, and a wrong guess would only add gaps.
         index, order = pd.Index(stamps), self.given.dates or self.fitted.dates or "month-first"
         return Table(np.array(rows), None, index, None, as_seconds(index, None, order)[0])
+
+    def _value(self, cell: str, decimal: str, channel: str) -> float:
+        words: set[str] = set()
+        value = as_number(cell.replace(decimal, "."), words)
+        warn_of_words(channel, words - self._named)
+        self._named |= words
+        return value
 
     def _cells(self, line: str, dialect: Dialect) -> list[str]:
         cells, width = next(csv.reader([line], delimiter=dialect.delimiter)), len(dialect.times)
@@ -97,13 +106,6 @@ class LineParser:
         self._channels = list(zip(channels, positions(channels, names), strict=True))
         self.notes["header"], self._dialect, self.timed = dialect.header, dialect, bool(found.time)
         return dialect
-
-
-def _value(cell: str, channel: str, dialect: Dialect) -> float:
-    words: set[str] = set()
-    value = as_number(cell if dialect.delimiter == "," else cell.replace(",", "."), words)
-    warn_of_words(channel, words)  # Python shows each warning once
-    return value
 
 
 def _is_header(line: str, dialect: Dialect) -> bool:

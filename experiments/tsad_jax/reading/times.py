@@ -20,6 +20,7 @@ Floats = NDArray[np.float64]
 EARLIEST_EPOCH, _LATEST_EPOCH = 3e8, 5e9
 """Numbers in this range are taken for seconds since 1970: the years 1979 to 2128."""
 
+_FIRST_YEAR, _LAST_YEAR = 1990, 2100
 _HOUR = 3600.0
 _LONG_WEEKEND = 72 * _HOUR
 _SKIPPED_STEPS, _SKIPPED_SECONDS = 10, 600
@@ -162,7 +163,7 @@ def _from_numbers(values: Floats) -> Floats:
     first = values[:_TIMES_SAMPLED]
     size = np.nanmedian(first) if np.isfinite(first).any() else 0
     for digits, form in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
-        if 1.99 < size / 10 ** (digits - 1) < 2.1:  # the years 1990 to 2099
+        if _FIRST_YEAR < size / 10 ** (digits - 4) < _LAST_YEAR:
             text = pd.Series(values).round().astype("Int64").astype("string")
             seconds = _since_epoch(pd.to_datetime(text, format=form, errors="coerce"))
             if np.isfinite(seconds).mean() > _MOSTLY_READ:

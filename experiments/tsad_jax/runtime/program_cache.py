@@ -14,7 +14,7 @@ import platformdirs
 from jax import export
 
 from tsad_common.contract import FitInfo
-from tsad_common.files import replacing
+from tsad_common.files import write_whole
 from tsad_jax.registry import METHODS
 
 _HASH_BYTES = 32
@@ -46,8 +46,8 @@ def without_tracing(function: Any, arguments: tuple[Any, ...], name: str) -> Any
     if hashlib.sha256(content[_HASH_BYTES:]).digest() != content[:_HASH_BYTES]:
         content = bytes(export.export(function)(*arguments).serialize())
         content = hashlib.sha256(content).digest() + content
-        with contextlib.suppress(OSError), replacing(path) as scratch:
-            scratch.write_bytes(content)
+        with contextlib.suppress(OSError):
+            write_whole(path, content)
     return jax.jit(export.deserialize(bytearray(content[_HASH_BYTES:])).call)
 
 

@@ -59,5 +59,7 @@ def test_machines_in_one_file_and_columns_overridden(tmp_path, block, monkeypatc
         read_table(path)
     tables = read_tables(path, Columns(time="t", group="unit", ignore="shift"))
     assert set(tables) == {"x", "y"}
+    with pytest.raises(InputError, match="holds 2 machines"):
+        read_table(path, Columns(time="t", group="unit"))
     for table in tables.values():
         assert_clean(table)

@@ -49,12 +49,7 @@ def cycle_score(
 
 @jax.jit(static_argnames=("config", "skip"))
 def score(
-    state: State,
-    series: ArrayLike,
-    config: Config,
-    *,
-    segments: Segments = None,
-    skip: int = 0,
+    state: State, series: ArrayLike, config: Config, *, segments: Segments = None, skip: int = 0
 ) -> Array:
     """Score each row by the window that ends at it. No score depends on a later row.
 

@@ -104,12 +104,7 @@ def smoothed(scores: Array, runs: Runs, config: CausalConfig) -> Array:
 
 
 def causal_scores(
-    judge: Judge,
-    state: Any,
-    series: ArrayLike,
-    segments: Segments,
-    config: CausalConfig,
-    skip: int,
+    judge: Judge, state: Any, series: ArrayLike, segments: Segments, config: CausalConfig, skip: int
 ) -> Array:
     """A method's `score`, [T]. A judge that scores each channel counts by its worst one."""
     values, runs = checked_for_scoring(state, series, segments, config)

@@ -175,12 +175,7 @@ def fit(
 
 @jax.jit(static_argnames=("config", "skip"))
 def score(
-    state: State,
-    series: ArrayLike,
-    config: Config,
-    *,
-    segments: Segments = None,
-    skip: int = 0,
+    state: State, series: ArrayLike, config: Config, *, segments: Segments = None, skip: int = 0
 ) -> Array:
     """Score each row by the largest of the channels' `explain`. No score depends on a later row.
 

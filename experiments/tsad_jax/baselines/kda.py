@@ -44,6 +44,7 @@ class Config(CausalConfig):
     bandwidth_factor: Annotated[float, Meta(ge=1e-3)] = 1.0
 
     traced = ("bandwidth_factor",)
+    takes_skip = False  # one window alone is compared with the bank no faster than many
 
     @property
     def min_train_rows(self) -> int:
@@ -120,15 +121,8 @@ def fit(
     return state, contract.untrained_info(state, values, held_out, whole, mask.sum() > 1)
 
 
-@jax.jit(static_argnames=("config", "skip"))
-def score(
-    state: State,
-    series: ArrayLike,
-    config: Config,
-    *,
-    segments: Segments = None,
-    skip: int = 0,
-) -> Array:
+@jax.jit(static_argnames="config")
+def score(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """Score each row by how rare the window that ends at it is. No score depends on a later row.
 
     This is the negative log kernel density, less its constant. For a standardised window x, the
@@ -141,19 +135,18 @@ def score(
         series: The rows to score, [T, C]. A run's first row stands in for the rows before it.
         config: The one given to `fit`.
         segments: A run id per row, [T], with -1 for padding, which scores 0.
-        skip: This many first rows are only context. They cost nothing, and score 0.
 
     Returns:
         The scores, [T]; higher is more anomalous.
     """
-    return causal_scores(_window_scores, state, series, segments, config, skip)
+    return causal_scores(_window_scores, state, series, segments, config, skip=0)
 
 
 @jax.jit(static_argnames="config")
 def explain(state: State, series: ArrayLike, config: Config, *, segments: Segments = None) -> Array:
     """Give each channel's squared distance from the kernel-weighted mean of the kept windows.
 
-    The arguments are those of `score`, without `skip`.
+    The arguments are those of `score`.
 
     Returns:
         The evidence against each channel at each row, [T, C].

@@ -58,4 +58,4 @@ def prior_loss(z: Array, mask: Array | None = None) -> Array:
     """
     chex.assert_rank(z, 2)
     where = None if mask is None else mask[:, None]
-    return jnp.mean(z.mean(0, where=where) ** 2 + (z.var(0, where=where) - 1) ** 2)
+    return jnp.mean(jnp.mean(z, 0, where=where) ** 2 + (jnp.var(z, 0, where=where) - 1) ** 2)

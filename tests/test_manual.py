@@ -79,6 +79,6 @@ def test_the_manual_names_every_option():
 
 def test_a_detector_shows_only_what_the_manual_names(waves):
     section = (ROOT / "docs/python.md").read_text("utf-8").split("## Streams")[0]
-    cells = "".join(re.findall(r"^\| (.*?) \|", section, re.M))
+    cells = " ".join(re.findall(r"^\| (.*?) \|", section, re.M))
     named = set(re.findall(r"`(?:Detector\.)?(\w+)", cells))
     assert {name for name in dir(Detector("pca").fit(waves(300))) if name[0] != "_"} == named

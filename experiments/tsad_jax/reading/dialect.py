@@ -10,7 +10,7 @@ from tsad_common.errors import InputError
 from tsad_jax.reading.cell_values import MISSING, looks_like_time
 from tsad_jax.reading.roles import has_role
 
-_DELIMITERS = "\t;|,"
+_DELIMITERS = "\t;|,"  # the first wins a tie; the comma is last, as it may be a decimal mark
 _SNIFFED = 1 << 14  # characters
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
 
@@ -65,7 +65,7 @@ def _delimiter(sample: str) -> str:
         return marks[0] if marks else "\t"
     import clevercsv  # slow to import
 
-    return getattr(clevercsv.Detector().detect(sample, marks), "delimiter", None) or "\t"
+    return getattr(clevercsv.Detector().detect(sample, marks), "delimiter", None) or marks[0]
 
 
 def _split(lines: list[str], delimiter: str) -> tuple[list[Row], list[int]]:

@@ -97,8 +97,9 @@ def test_a_column_of_remarks_is_named_and_left_out(read):
         ("time,tag,v\n1,a,5\n2,a,5\n1,b,6\n2,b,7\n", [[5, 6], [5, 7]]),
         ("id,a,pump\n1,5,ON\n2,6,off\n", [[5, 1], [6, 0]]),
         ("time,a\n1,5\ntime,a\n2,6\n", [[5], [6]]),
+        ("time;a\n1/20/2024 1:00:00 AM;1,5\n1/20/2024 2:00:00 AM;2,5\n", [[1.5], [2.5]]),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_no_row_is_lost_and_no_label_or_time_becomes_a_channel(read, content, expected):
     np.testing.assert_array_equal(read(content).values, expected)

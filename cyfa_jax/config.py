@@ -85,6 +85,8 @@ class Config(CausalConfig):
 
     traced = "learning_rate", "reconstruction_weight", "cycle_weight", "prior_weight"
     extras = ("embed",)
+    diagnostics = ("latent_spread",)
+    takes_skip = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,7 +3,7 @@
 from jax import Array
 
 from tsad_common.causal import Autoencoder
-from tsad_common.evidence import Parts
+from tsad_common.evidence import Weights
 
 
 class Calibrated(Autoencoder):
@@ -14,7 +14,7 @@ class Calibrated(Autoencoder):
         usual_gap: The mean of ||z - z_cycled||^2 over held-out windows.
     """
 
-    channel_weights: Parts
+    channel_weights: Weights
     usual_gap: Array
 
 

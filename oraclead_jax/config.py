@@ -15,6 +15,7 @@ Distance = Literal["l2", "l1", "cosine"]
 
 _WINDOWS_TO_TRAIN = 10
 _MANY_STEPS = 5000
+_GATES = 4  # a block's size counts an LSTM's gates as one value
 _VALUES_IN_CACHE, _VALUES_IN_MEMORY = 1 << 20, 1 << 24
 
 
@@ -81,6 +82,8 @@ class Config(CausalConfig):
 
     traced = "learning_rate", "weight_decay", "reconstruction_weight", "deviation_weight"
     extras = ("deviation_matrix",)
+    diagnostics = ("mean_sls",)
+    takes_skip = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -129,5 +132,5 @@ class Config(CausalConfig):
         """Windows to pass through the network together, so that memory stays bounded."""
         # Shared weights hold the gates of all channels at once, and those should fit the cache.
         gates = self.hidden * (self.window * self.layers if self.shared else 1)
-        per_window = channels * (gates + self.heads * channels // 4)
+        per_window = channels * (gates + self.heads * channels // _GATES)
         return block_size(per_window, _VALUES_IN_CACHE if self.shared else _VALUES_IN_MEMORY)

@@ -53,7 +53,8 @@ def init(key: Array, channels: int, config: Config) -> TrainState:
 
     Returns:
         The state for `train_step`. Its `params` hold the `encoder` and the `decoder`. Its
-            `statistics` hold the `sls`, [C, C], and the sums that will make the next one.
+            `statistics` hold the `sls`, [C, C]; the `sum` of this epoch's distances, [C, C], and
+            its count of `windows`, which will make the next SLS; and the `epochs` that have ended.
     """
     encoder_key, decoder_key = jax.random.split(key)
     past = jnp.zeros((1, config.window - 1, channels), jnp.float32)

@@ -112,7 +112,7 @@ class Decoder(nn.Module):
 
 
 def forward(params: Any, windows: Array, config: Config) -> tuple[Array, Array]:
-    """The errors on `windows` [B, L, C], of the same shape, and the embeddings [B, C, H]."""
+    """The errors on `windows` [B, W, C], of the same shape, and the embeddings [B, C, H]."""
     c = jnp.asarray(Encoder(config).apply({"params": params["encoder"]}, windows[:, :-1]))
     return jnp.asarray(Decoder(config).apply({"params": params["decoder"]}, c)) - windows, c
 

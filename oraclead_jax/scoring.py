@@ -13,7 +13,7 @@ from oraclead_jax.state import State, Trained
 from tsad_common.causal import causal_blame, causal_scores, windows_at
 from tsad_common.chunks import sum_rows
 from tsad_common.contract import Segments, checked_for_scoring
-from tsad_common.evidence import Parts, in_held_out_units, relation_errors
+from tsad_common.evidence import Parts, Weights, in_held_out_units, relation_errors
 from tsad_common.vectors import safe_sqrt
 
 _RELATION_FLOOR = 0.01  # so that channels that keep their relations do not cancel the score
@@ -147,7 +147,7 @@ def deviation_matrix(
 
 
 def window_parts(trained: Trained, windows: Array, config: Config) -> Parts:
-    """What standardised `windows` [B, L, C] show: per channel, [B, C], but `deviation`, [B]."""
+    """What standardised `windows` [B, W, C] show: per channel, [B, C], but `deviation`, [B]."""
     errors, d = _errors_and_distances(trained, windows, config)
     return {
         "error": errors[:, -1] ** 2,
@@ -157,7 +157,7 @@ def window_parts(trained: Trained, windows: Array, config: Config) -> Parts:
     }
 
 
-def fuse(parts: Parts, weights: Parts, config: Config) -> Array:
+def fuse(parts: Parts, weights: Weights, config: Config) -> Array:
     """The score of each window of `window_parts`, before smoothing, [B]."""
     squares = _evidence(parts, weights, config) if config.calibrated else parts["error"]
     prediction = jnp.sqrt(squares).mean(axis=1)
@@ -187,7 +187,7 @@ def _balanced(deviation: Array, errors: Array, relations: Array) -> Array:
     return dynamics * jnp.sqrt(deviation * jnp.sqrt(relations.mean(axis=1) + _RELATION_FLOOR))
 
 
-def _evidence(parts: Parts, weights: Parts, config: Config) -> Array:
+def _evidence(parts: Parts, weights: Weights, config: Config) -> Array:
     errors, relations = in_held_out_units(parts, weights)
     return errors + config.relation_weight * relations
 

@@ -3,7 +3,7 @@
 from jax import Array
 
 from tsad_common.causal import Autoencoder
-from tsad_common.evidence import Parts
+from tsad_common.evidence import Weights
 
 
 class Trained(Autoencoder):
@@ -24,5 +24,5 @@ class State(Trained):
         threshold: A row raises an alarm when its score is above this scalar.
     """
 
-    channel_weights: Parts
+    channel_weights: Weights
     threshold: Array

@@ -62,9 +62,9 @@ def golden():
 
 @pytest.fixture(scope="session")
 def shared_data():
-    folder = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("TSAD_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
     if not folder.is_dir():
-        pytest.skip("needs the public data sets in ../shared/data")
+        pytest.skip("needs the public data sets; TSAD_TEST_DATA names their folder")
     return folder
 
 

@@ -27,7 +27,8 @@ SMALL = {
 ROWS, LENGTH = 1200, 2500
 
 
-CASES = [(m, "default") for m in METHODS] + [(m, "paper") for m in ("vace", "oraclead", "cyfa")]
+CASES = [(m, "default") for m in METHODS]
+CASES += [(m, "paper") for m in METHODS if make_config(m, "paper", {}) != method_module(m).Config()]
 
 
 @pytest.fixture(scope="module", params=CASES, ids="-".join)
@@ -68,7 +69,7 @@ def assert_close(found, expected, share=1e-4):
 
 
 def test_one_finite_score_and_blame_per_row(case):
-    assert case.info.ok
+    assert case.info.ok and sorted(case.info.diagnostics) == sorted(case.config.diagnostics)
     assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(case.state))
     scores, blame = case.method.score(case.state, case.test, case.config), case.explain(case.test)
     assert scores.shape == (LENGTH,) and np.isfinite(scores).all()

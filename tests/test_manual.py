@@ -61,7 +61,9 @@ def test_every_doctest_passes():
 @pytest.mark.parametrize("package", FORMULAS)
 def test_exports_have_docstrings_and_formulas_a_doctest(package):
     module = importlib.import_module(package)
-    assert not [name for name in module.__all__ if not getattr(module, name).__doc__]
+    written = {name: getattr(module, name).__doc__ or f"{name}(" for name in module.__all__}
+    # A dataclass or named tuple without a docstring is given its signature as one.
+    assert not [name for name, text in written.items() if text.startswith(f"{name}(")]
     assert not [n for n in FORMULAS[package].split() if ">>>" not in getattr(module, n).__doc__]
     settings = [field.name for field in dataclasses.fields(module.Config)]
     assert not [name for name in settings if f" {name}: " not in module.Config.__doc__]

@@ -103,6 +103,7 @@ class Config(MethodConfig):
     fit_stride: Length = 4
 
     traced = "learning_rate", "weight_decay"
+    diagnostics = "participation_ratio", "entropy_rank", "active_dimensions", "top_share"
     compile_bound = True
 
     def __post_init__(self) -> None:

@@ -7,6 +7,7 @@ from tsad_common.evidence import Parts
 from tsad_common.scaling import Scaling
 from tsad_common.windows import Runs, rows_from_windows
 from vace_jax.config import Config
+from vace_jax.state import Spread
 
 # The score is a product, so a part that is exactly zero, as on constant data, would hide the rest.
 _FLOOR = 1.0
@@ -15,7 +16,7 @@ _FLOOR = 1.0
 _OUTLIER_DEVIATIONS = 5.0
 _OUTLIER_MARGIN = 1.25
 
-Statistics = dict[str, Parts]
+Statistics = dict[str, Spread]
 
 
 def channel_weights(held_out: Array, runs: Runs, config: Config) -> Array:
@@ -101,11 +102,11 @@ def part_statistics(parts: Parts, runs: Runs, known: Array | bool, config: Confi
             origin, unit = mean, jnp.sqrt(jnp.sum((values - mean) ** 2) / patches.sum())
         else:
             origin, unit = jnp.zeros_like(mean), jnp.ones_like(mean)
-        statistics[name] = {"mean": mean, "origin": origin, "unit": jnp.where(unit > 0, unit, 1)}
+        statistics[name] = Spread(mean=mean, origin=origin, unit=jnp.where(unit > 0, unit, 1))
     return statistics
 
 
-def _normalised(values: Array, statistics: Parts, config: Config) -> Array:
+def _normalised(values: Array, statistics: Spread, config: Config) -> Array:
     scaled = (values - statistics["origin"]) / statistics["unit"]
     # Under frozen statistics a value can fall below the minimum, and must not flip the product.
     return jnp.maximum(scaled, 0) if config.fusion == "minmax" else scaled

@@ -4,7 +4,7 @@ from typing import NotRequired, TypedDict
 
 from jax import Array
 
-from tsad_common.evidence import Parts, Relation
+from tsad_common.evidence import Relation
 from tsad_common.gaussian import Gaussian
 from tsad_common.nn.weights import Params
 from tsad_common.scaling import Scaling
@@ -40,6 +40,20 @@ class Reference(TypedDict):
     relation: Relation
 
 
+class Spread(TypedDict):
+    """How a part of the score is distributed over patches. All three are scalars.
+
+    Attributes:
+        mean: Its mean, which stands in where a patch has no value.
+        origin: What normalising subtracts, as the setting `fusion` decides.
+        unit: What normalising then divides by.
+    """
+
+    mean: Array
+    origin: Array
+    unit: Array
+
+
 class Trained(TypedDict):
     """The trained encoder, with all that it takes to embed a series.
 
@@ -62,13 +76,12 @@ class State(Trained):
         reference: What normal patches look like.
         channel_weights: The weight of each channel's long, short and relation evidence, [3, C].
         outlier_weights: Scales each channel's surprise in a single row to 1 at its limit, [C].
-        calibration: For `position` and `direction`, the held-out `mean`, and the `origin` and
-            `unit` that normalise them.
+        calibration: The held-out `Spread` of the `position` and of the `direction`.
         threshold: A row raises an alarm when its score is above this scalar.
     """
 
     reference: Reference
     channel_weights: Array
     outlier_weights: Array
-    calibration: dict[str, Parts]
+    calibration: dict[str, Spread]
     threshold: Array

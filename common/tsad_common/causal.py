@@ -37,7 +37,6 @@ class CausalConfig(MethodConfig):
     window: int
     smoothing: int = 1
     stuck_guard: bool = False
-    takes_skip = True
 
     @property
     def context(self) -> Context:
@@ -50,7 +49,7 @@ class CausalConfig(MethodConfig):
 
     @abstractmethod
     def block(self, channels: int) -> int:
-        """Windows to judge together."""
+        """How many windows of this many `channels` to judge together."""
 
 
 class Autoencoder(TypedDict):
@@ -106,7 +105,20 @@ def smoothed(scores: Array, runs: Runs, config: CausalConfig) -> Array:
 def causal_scores(
     judge: Judge, state: Any, series: ArrayLike, segments: Segments, config: CausalConfig, skip: int
 ) -> Array:
-    """A method's `score`, [T]. A judge that scores each channel counts by its worst one."""
+    """A causal method's `score`.
+
+    Args:
+        judge: Takes the state, standardised windows [B, W, C] and the config. It gives a score for
+            each window, [B], or for each of its channels, [B, C], of which the worst counts.
+        state: The method's state, with its `scaling`.
+        series: The rows, [T, C].
+        segments: A run id per row, [T], with -1 for padding; None for one run.
+        config: The settings.
+        skip: This many first rows are only context, and score 0.
+
+    Returns:
+        The smoothed scores, [T].
+    """
     values, runs = checked_for_scoring(state, series, segments, config)
     first = max(skip - config.smoothing + 1, 0)
     found = judge_rows(judge, state, values, runs, config, runs.fits(1)[first:])
@@ -119,7 +131,11 @@ def causal_scores(
 def causal_blame(
     judge: Judge, state: Any, series: ArrayLike, segments: Segments, config: CausalConfig
 ) -> Array:
-    """A method's `explain`, [T, C], from a judge that gives the evidence against each channel."""
+    """A causal method's `explain`, [T, C].
+
+    The arguments are those of `causal_scores`, but the judge gives the evidence against each
+    channel, [B, C].
+    """
     values, runs = checked_for_scoring(state, series, segments, config)
     blame = judge_rows(judge, state, values, runs, config, runs.fits(1))
     return raised_blame(blame, state, values, runs) if config.stuck_guard else blame

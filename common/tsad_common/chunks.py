@@ -2,7 +2,7 @@
 
 Every method states how many rows before and after a row its score depends on. Giving each chunk
 that much context makes the chunked result equal to the whole one, whatever the chunk size.
-`scan_blocks` is the one loop that all traced work in blocks goes through.
+The other functions here are built on one loop, `scan_blocks`.
 """
 
 from collections.abc import Callable

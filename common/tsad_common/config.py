@@ -25,12 +25,14 @@ class MethodConfig(Validated, ABC):
     Attributes:
         traced: The settings that `fit` also takes in `hyper`. They do not affect scoring.
         extras: The functions beyond the contract that `Detector` may call.
+        diagnostics: The names in `FitInfo.diagnostics`, which a study may take as metrics.
         takes_skip: Whether `score` takes `skip`, a number of first rows that are only context.
         compile_bound: Whether the method runs no faster for the compiler's costlier optimisations.
     """
 
     traced: ClassVar[tuple[str, ...]] = ()
     extras: ClassVar[tuple[str, ...]] = ()
+    diagnostics: ClassVar[tuple[str, ...]] = ()
     takes_skip: ClassVar[bool] = False
     compile_bound: ClassVar[bool] = False
 

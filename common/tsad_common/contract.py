@@ -35,7 +35,16 @@ class State(TypedDict):
 
 
 class Status(enum.IntEnum):
-    """How a fit ended."""
+    """How a fit ended.
+
+    Attributes:
+        OK: The state is sound.
+        TOO_SHORT: No training run is long enough.
+        BAD_DATA: The training rows hold NaN or infinite values.
+        DIVERGED: The loss stopped being finite, or the weights exploded.
+        NOT_FINITE: The fitted state holds NaN or infinite values.
+        COLLAPSED: All embeddings coincide.
+    """
 
     OK = 0
     TOO_SHORT = 1

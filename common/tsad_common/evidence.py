@@ -13,7 +13,7 @@ Parts = dict[str, Array]
 # In squared standard deviations: no channel is trusted to follow the others more closely, or to be
 # steadier, than this.
 _RELATION_RIDGE = 0.02
-_FLOORS = {"error": 0.01, "relation": 0.5}
+_ERROR_FLOOR, _RELATION_FLOOR = 0.01, 0.5
 
 
 class Relation(TypedDict):
@@ -28,6 +28,18 @@ class Relation(TypedDict):
     given_others: Array
 
 
+class Weights(TypedDict):
+    """What brings each channel's evidence near 1 on held-out rows: one over its mean there.
+
+    Attributes:
+        error: For the channel's own squared errors, [C].
+        relation: For its `relation_errors`, [C].
+    """
+
+    error: Array
+    relation: Array
+
+
 def fit_relation(rows: Array, mask: Array) -> Relation:
     """The `Relation` of those standardised `rows` [T, C] that `mask` [T] keeps."""
     mean, chol = fit_gaussian(rows, mask, ridge=_RELATION_RIDGE)
@@ -40,14 +52,12 @@ def relation_errors(relation: Relation, rows: Array) -> Array:
     return jnp.dot(centred, relation["given_others"], precision="highest") ** 2
 
 
-def fit_weights(parts: Parts, held_out: Array) -> Parts:
-    """Weights [C] that bring the `error` and `relation` parts [T, C] of held-out rows near 1."""
-    return {
-        name: 1 / (parts[name].mean(0, where=held_out[:, None]) + floor)
-        for name, floor in _FLOORS.items()
-    }
+def fit_weights(parts: Parts, held_out: Array) -> Weights:
+    """The `Weights` of the `error` and `relation` parts [T, C] of the rows `held_out` [T]."""
+    error, relation = (parts[n].mean(0, where=held_out[:, None]) for n in ("error", "relation"))
+    return Weights(error=1 / (error + _ERROR_FLOOR), relation=1 / (relation + _RELATION_FLOOR))
 
 
-def in_held_out_units(parts: Parts, weights: Parts) -> tuple[Array, Array]:
+def in_held_out_units(parts: Parts, weights: Weights) -> tuple[Array, Array]:
     """The `error` and the `relation` part, [B, C], under the weights of `fit_weights`."""
     return parts["error"] * weights["error"][None], parts["relation"] * weights["relation"][None]

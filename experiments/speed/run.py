@@ -21,8 +21,10 @@ from measuring import Row, memory, output, peak_rate
 TUNED = ["auto", "vace", "oraclead", "cyfa"]
 METHODS = [(name, "default") for name in (*TUNED, "gdn", "kda", "knn", "pca", "random")]
 METHODS += [(name, "paper") for name in ("vace", "oraclead", "cyfa", "knn")]
+# These published networks are a hundred times slower, so their rows are divided by this.
+FEWER_ROWS, LEAST_ROWS = {("vace", "paper"): 20, ("oraclead", "paper"): 20}, 500
 SIZES = {
-    "small": [(500, 1), (20_000, 38)],
+    "small": [(LEAST_ROWS, 1), (20_000, 38)],
     "large": [(5_000_000, 1), (1_000_000, 50), (100_000, 500)],
 }
 SUITES = ["small", "large", "formulas", "networks", "vace", "growth", "seeds", "stream", "file"]
@@ -33,9 +35,7 @@ def cases(suite: str, python: str | None, vace: list[str]) -> Iterator[list[Any]
     for interface in ("functions", "detector", "command_line") if suite in SIZES else ():
         for method, preset in METHODS:
             for rows, channels in SIZES[suite]:
-                # The published networks are a hundred times slower, so they get fewer rows.
-                slow = preset == "paper" and method in ("vace", "oraclead")
-                fewer = max(rows // 20, 500) if slow else rows
+                fewer = max(rows // FEWER_ROWS.get((method, preset), 1), LEAST_ROWS)
                 yield [f"own_cases.{interface}", method, preset, fewer, channels]
     others: dict[str, list[list[Any]]] = {
         "formulas": [

@@ -10,7 +10,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from tsad_common.alarms.events import find_events
-from tsad_common.alarms.thresholds import two_step_threshold
+from tsad_common.alarms.thresholds import DEFAULT_RECALL, two_step_threshold
 from tsad_common.errors import InputError, NotFittedError
 from tsad_common.files import PathLike
 from tsad_common.training import Progress
@@ -128,7 +128,9 @@ class Detector:
         data = TrainingData(train, self.columns)
         return self._take(self._recipe().fit(data, int(self.seed), progress, checkpoints), data)
 
-    def tune_threshold(self, validation: Any, labels: Any = None, recall: float = 0.95) -> Self:
+    def tune_threshold(
+        self, validation: Any, labels: Any = None, recall: float = DEFAULT_RECALL
+    ) -> Self:
         """Move the threshold by CyFA's two-step rule, on data with two or more labelled events.
 
         The data is cut between its earlier and its later events. The threshold is lowered until
@@ -158,7 +160,7 @@ class Detector:
 
     @property
     def model_(self) -> FittedModel:
-        """The fitted model, which streams, reports and exports work on."""
+        """The fitted model, which streams and reports work on."""
         if self._model is None:
             raise NotFittedError("The detector has no model yet. Call fit or Detector.load first.")
         return self._model

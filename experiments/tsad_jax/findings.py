@@ -51,7 +51,7 @@ class Findings:
         return cls(model, table, scores, events + tracker.close())
 
     def event_table(self) -> pd.DataFrame:
-        """What `Detector.detect` returns."""
+        """One row per event, with its `start`, `end`, `peak`, `severity` and `channels`."""
         return event_table(self.events, self.model.names)
 
     def worst(self, count: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""`FittedModel`: what a fit leaves behind, and what streams, jobs, reports and exports work on."""
+"""`FittedModel`: what a fit leaves behind, and what streams, jobs and reports work on."""
 
 import dataclasses
 import warnings
@@ -77,14 +77,29 @@ class FittedModel:
         return self.config != self.config.frozen()
 
     def table(self, data: Any) -> Table:
-        """An array, a DataFrame or a `Table`, as a `Table` of the model's channels."""
+        """Bring a series into the form that the other methods take.
+
+        Args:
+            data: An array [T, C], a DataFrame or a `Table`.
+
+        Returns:
+            A `Table` of the model's channels, in order of time.
+        """
         table = as_table(data, self.given, self.columns)
         require_channels(table.values.shape[1], len(self.centre))
         require_rows(len(table), self.config.min_rows, "Scoring")
         return table
 
     def scores(self, table: Table, as_published: bool = False) -> NDArray[np.float32]:
-        """One score per row, [T]. `as_published` is that of `Detector.decision_function`."""
+        """Score each row; higher is more anomalous.
+
+        Args:
+            table: The series, from `table`.
+            as_published: Normalise over this series, if the method as published does.
+
+        Returns:
+            The scores, [T].
+        """
         if not (as_published and self.was_frozen):
             return self.scorer("score").joined(*self.runs(table))
         rows, starts = self.clean(table)
@@ -93,11 +108,28 @@ class FittedModel:
         return scorer.whole(rows[:], run_ids(starts, 0, len(rows)))
 
     def per_row(self, function: str, table: Table) -> NDArray[np.float32]:
-        """The result of the method's `function`, such as "explain", for each row, [T, ...]."""
+        """Run one of the method's functions that give a result for each row.
+
+        Args:
+            function: "score", "explain", or "embed" if the config's `extras` have it.
+            table: The series, from `table`.
+
+        Returns:
+            The results: [T], [T, C] or [T, D].
+        """
         return self.scorer(function).joined(*self.clean(table))
 
     def deviation_matrix(self, table: Table, start: int, stop: int) -> pd.DataFrame:
-        """What `Detector.deviation_matrix` returns."""
+        """Show which relations between channels broke: OracleAD's mean |D - SLS| over some rows.
+
+        Args:
+            table: The series, from `table`.
+            start: The first of the rows, counting from 0.
+            stop: One past the last.
+
+        Returns:
+            A DataFrame [C, C], labelled by channel.
+        """
         function = self._function("deviation_matrix")
         if not 0 <= start < stop <= len(table):
             raise InputError(f"Rows {start} up to {stop} are not among the {len(table)} given.")

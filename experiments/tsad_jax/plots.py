@@ -17,7 +17,8 @@ _OVERVIEW_BUCKETS, _EVENT_BUCKETS = 20_000, 250
 _EVENTS_SHADED, _CODES_DRAWN, _CHANNELS_DRAWN, _ROWS_AROUND = 300, 5000, 3, 100
 _LOG_SCALE_FROM = 20  # thresholds; one huge event would flatten all the others
 _CELLS_TO_A_READ = 1 << 22
-_SCORE, _ALARM, _NORMAL = "#1f4e79", "#c0392b", "#2e8b57"
+_SCORE, _ALARM, _NORMAL, _CHANNEL = "#1f4e79", "#c0392b", "#2e8b57", "#444"
+_OVERVIEW_HEIGHT, _PANEL, _EDGES = 320, 130, 70  # pixels
 _ZONE = r"(:\d\d(\.\d+)?) ?(Z|[-+]\d\d:?\d\d)$"
 _STYLE = {"template": "none", "showlegend": False, "margin": {"l": 60, "r": 20, "t": 30, "b": 45}}
 
@@ -38,12 +39,10 @@ def score_plot(found: Findings) -> go.Figure:
     rows = _extremes(found.scores, _OVERVIEW_BUCKETS)
     figure.add_trace(_line(_axis(found, rows)[0], found.scores[rows], _SCORE))
     spans = [(found.events[i].first, found.events[i].stop) for i in found.worst(_EVENTS_SHADED)]
-    if (
-        found.scores.min() > 0
-        and found.scores.max() > _LOG_SCALE_FROM * found.model.rules.threshold
-    ):
+    towering = found.scores.max() > _LOG_SCALE_FROM * found.model.rules.threshold
+    if towering and found.scores.min() > 0:
         figure.update_yaxes(type="log")
-    return _finished(figure, found, spans, 320)
+    return _finished(figure, found, spans, _OVERVIEW_HEIGHT)
 
 
 def event_plot(found: Findings, number: int) -> go.Figure:
@@ -68,14 +67,14 @@ def event_plot(found: Findings, number: int) -> go.Figure:
     for row, line in enumerate([found.scores[low:high], *values.T], start=1):
         rows = _extremes(line, _EVENT_BUCKETS)
         x = _axis(found, low + rows)[0]
-        figure.add_trace(_line(x, line[rows], _SCORE if row == 1 else "#444"), row, 1)
+        figure.add_trace(_line(x, line[rows], _SCORE if row == 1 else _CHANNEL), row, 1)
     band = {"type": "rect", "x0": 0, "x1": 1, "fillcolor": _NORMAL, "opacity": 0.18}
     band |= {"line": {"color": _NORMAL, "width": 1}, "layer": "below"}
     figure.layout.shapes = [
         band | {"xref": "paper", "yref": f"y{row}", "y0": bottom, "y1": top}
         for row, (bottom, top) in enumerate(model.normal_range.T[channels].tolist(), start=2)
     ]
-    return _finished(figure, found, [(event.first, event.stop)], 70 + 130 * len(titles))
+    return _finished(figure, found, [(event.first, event.stop)], _EDGES + _PANEL * len(titles))
 
 
 def deviation_heatmap(matrix: pd.DataFrame) -> go.Figure:

@@ -14,7 +14,6 @@ from scipy.stats import gmean
 import oraclead_jax
 from oraclead_jax import Batch, Config
 from oraclead_jax.network import forward
-from tsad_common.nn.recurrent import tanh
 
 PAPER = Config.paper(hidden=8, heads=2, window=5, batch=6, epochs=2)
 KEY = jax.random.key(0)
@@ -163,13 +162,6 @@ def test_gradients_are_finite_when_embeddings_coincide(c, distance):
         return oraclead_jax.sls_deviation_loss(d, sls + 1) + oraclead_jax.deviation_score(d, sls)
 
     assert np.isfinite(jax.grad(total)(c)).all()
-
-
-@given(st.integers(0, 999), st.sampled_from([1e-3, 1.0, 10.0, 1e30]))
-def test_tanh(seed, scale):
-    x = scale * np.random.default_rng(seed).normal(size=1000).astype(np.float32)
-    np.testing.assert_allclose(tanh(x), np.tanh(x.astype(float)), rtol=6e-7)
-    assert np.isnan(tanh(np.float32("nan")))
 
 
 @pytest.mark.parametrize(

@@ -100,3 +100,5 @@ def test_a_half_finished_benchmark_keeps_its_jobs_and_runs_the_rest(stored, tsad
     assert kept.tolist() == [True] * 4 + [False] * 4 and (found["status"] == "ok").all()
     same = [name for name in expected if not name.endswith("_seconds")]
     pd.testing.assert_frame_equal(found.loc[kept, same], expected.loc[kept, same])
+    measures = ["AUC-PR", "AUC-ROC", "VUS-PR", "VUS-ROC", "threshold"]
+    pd.testing.assert_frame_equal(found[measures], expected[measures], rtol=1e-3)  # fitted anew

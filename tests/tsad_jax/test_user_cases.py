@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
+from tsad_common.alarms.thresholds import rate_threshold
 from tsad_jax import Detector, FitError, InputError
 from tsad_jax.exporting import exported
 from tsad_jax.registry import METHODS, make_config
@@ -263,4 +264,9 @@ def test_a_clone_fits_the_same_and_keeps_a_requested_rate(fitted, frame, method)
     assert not hasattr(twin, "threshold_") and twin.get_params() == fitted(method).get_params()
     twin.set_params(false_alarm_rate=0.02).fit(frame(2000))
     np.testing.assert_array_equal(twin.decision_scores_, fitted(method).decision_scores_)
-    assert twin.predict(frame(8000, 1)).mean() < 0.1 and twin.labels_.shape == (2000,)
+    held_out = twin.info_.held_out_scores[twin.info_.held_out_mask]
+    assert twin.threshold_ == rate_threshold(held_out, 0.02) != fitted(method).threshold_
+    rate = twin.predict(frame(8000, 1)).mean()
+    assert rate < 0.1 and twin.labels_.shape == (2000,)
+    if twin.config_.min_rows == 1:  # the alarms of longer windows come in too few clusters to count
+        assert 0.01 < rate < 0.04

@@ -11,6 +11,7 @@ from tsad_common.alarms.events import find_events
 from tsad_common.errors import InputError
 from tsad_common.folds import FOLDS
 
+DEFAULT_RECALL = 0.95
 _QUANTILE = 0.98
 _CEILING, _BLOCKS_TO_RECUR = 3.0, 3
 _WIDEST_TAIL, _FEW_VALUES = 0.25, 3
@@ -90,7 +91,7 @@ def two_step_threshold(
     start: float,
     first: tuple[ArrayLike, ArrayLike],
     second: tuple[ArrayLike, ArrayLike],
-    recall: float = 0.95,
+    recall: float = DEFAULT_RECALL,
 ) -> float:
     """CyFA's rule, for two validation segments, each given as its scores and labels.
 

@@ -36,7 +36,17 @@ class AlarmRules:
 
 @dataclasses.dataclass
 class Event:
-    """Rows `first` up to `stop`. `start`, `end` and `peak` are in the data's own times."""
+    """Alarms that lie close together.
+
+    Attributes:
+        first: The first row in alarm, counting from 0 in order of time.
+        stop: One past the last.
+        start: The first row's own time, or its index value.
+        end: That of the last row in alarm.
+        peak: That of the row with the highest score.
+        severity: The highest score divided by the threshold.
+        blame: Each channel's evidence, summed over the alarms with their scores as weights, [C].
+    """
 
     first: int
     stop: int
@@ -47,12 +57,12 @@ class Event:
     blame: NDArray[np.float64]
 
     def suspects(self) -> list[int]:
-        """The channels with at least a third of the top one's blame, in order."""
+        """Up to five channels with at least a third of the top one's blame, most blamed first."""
         order = np.argsort(-self.blame, kind="stable")[:_CHANNELS_BLAMED]
         return [int(i) for i in order if self.blame[i] >= _LEAST_BLAME * self.blame[order[0]]]
 
     def record(self, names: list[str]) -> dict[str, Any]:
-        """The event's row of the table that users see."""
+        """The event's row of the table that users see, given the `names` of the channels."""
         values = self.start, self.end, self.peak, self.severity, [names[i] for i in self.suspects()]
         return dict(zip(EVENT_COLUMNS, values, strict=True))
 

@@ -56,6 +56,7 @@ class Config(CausalConfig):
     smoothing: Length = 4
 
     traced = ("learning_rate",)
+    takes_skip = True
 
     @property
     def min_rows(self) -> int:

@@ -44,7 +44,6 @@ class Config(CausalConfig):
     bandwidth_factor: Annotated[float, Meta(ge=1e-3)] = 1.0
 
     traced = ("bandwidth_factor",)
-    takes_skip = False  # one window alone is compared with the bank no faster than many
 
     @property
     def min_train_rows(self) -> int:

@@ -25,7 +25,7 @@ from tsad_jax.runtime.fitting import Fitter, chosen, start_of
 from tsad_jax.runtime.programs import Seconds
 from tsad_jax.runtime.training_data import TrainingData
 
-BASELINES = ("z-score HitRate@100", "random HitRate@100")
+BASELINES = ("z-score HitRate@100", "squared z-score HitRate@100", "random HitRate@100")
 SECONDS = ("compile_seconds", "fit_seconds", "score_seconds")
 METRICS = [
     *tsb_ad.tagged(dict.fromkeys(tsb_ad.NAMES, 0.0)),
@@ -34,10 +34,8 @@ METRICS = [
     *root_causes.NAMES,
     *BASELINES,
     *SECONDS,
-    *("participation_ratio", "entropy_rank", "active_dimensions", "top_share"),
-    *("mean_sls", "latent_spread"),
 ]
-"""The numbers that a job's row may hold."""
+"""The numbers that a job's row may hold, beside its method's `diagnostics`."""
 
 _NAME_LENGTH = 24
 
@@ -160,14 +158,13 @@ def _measured(job: Job, model: FittedModel, series: Series, batching: str) -> Ou
 
 
 def _root_causes(model: FittedModel, series: Series) -> dict[str, float]:
-    """The root-cause measures of `explain`, beside those of the two baselines."""
+    """The root-cause measures of `explain`, beside those of the `BASELINES`."""
     if not series.causes:
         return {}
     train, test = series.values[: series.train_rows], series.values[series.train_rows :]
-    baselines = (
-        root_causes.evaluate(root_causes.zscore_blame(train, test), series.causes)["HitRate@100"],
-        root_causes.random_hit_rate(series.causes, test.shape[1]),
-    )
+    z = root_causes.zscore_blame(train, test)
+    baselines = [root_causes.evaluate(blame, series.causes)["HitRate@100"] for blame in (z, z**2)]
+    baselines.append(root_causes.random_hit_rate(series.causes, test.shape[1]))
     found = root_causes.evaluate(model.per_row("explain", model.table(test)), series.causes)
     return found | dict(zip(BASELINES, baselines, strict=True))
 

@@ -107,7 +107,8 @@ class Study(Variant):
     def _check(self) -> None:
         if self.name or len({entry.name for entry in self.entries}) < len(self.entries):
             raise InputError("A study has a title, and its variants have different names.")
-        refuse_unknown("metric", [*self.metrics, self.tune_by], METRICS)
+        own = {name for e in self.entries for name in self._with_trial(e, {}).config.diagnostics}
+        refuse_unknown("metric", [*self.metrics, self.tune_by], [*METRICS, *sorted(own)])
         tuned = [entry.name for entry in self.entries if entry.tune]
         for entry in self.entries:
             refuse_unknown("metric", entry.published, self.metrics)

@@ -51,7 +51,7 @@ def evaluate(given: options.Evaluate) -> None:
     found = tsb_ad.tagged(tsb_ad.evaluate(values, marks, window))
     if threshold is not None or "alarm" in scored:
         alarms = as_numbers(scored["alarm"]) > 0 if threshold is None else values > threshold
-        found |= tsb_ad.evaluate_at(alarms, marks, 0.5) | event_metrics(alarms, marks, MERGE_GAP)
+        found |= tsb_ad.evaluate_at(alarms, marks, 0) | event_metrics(alarms, marks, MERGE_GAP)
     for name, value in found.items():
         print(f"{name:<25}", "undefined" if math.isnan(value) else f"{value:.4f}")
     if marks.min() == marks.max():

@@ -21,6 +21,7 @@ STATES = dict.fromkeys(("true", "on", "yes", "open", "running"), 1.0)
 STATES |= dict.fromkeys(("false", "off", "no", "closed", "stopped"), 0.0)
 
 _LABEL_WORDS = {"normal": 0, "attack": 1, "anomaly": 1, "fault": 1} | STATES
+_HEXADECIMAL = re.compile(r"0x[\da-f]{1,15}", re.IGNORECASE)  # as pyarrow reads it in a file
 _WORDS_SHOWN, _CHARACTERS_SHOWN = 5, 40
 
 
@@ -34,6 +35,8 @@ def as_number(cell: str, words: set[str]) -> float:
         return float(cell.replace("_", "?"))  # Python would read 1_000
     except ValueError:
         word = cell.strip()
+    if _HEXADECIMAL.fullmatch(word):
+        return float.fromhex(word)
     if word not in MISSING and word.lower() not in STATES:
         if re.search(r"\d", word):
             raise ValueError(f"{word[:_CHARACTERS_SHOWN]!r} is not a number")

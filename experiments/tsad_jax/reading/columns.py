@@ -1,9 +1,10 @@
 """`Columns`: which column of a table is what."""
 
 import dataclasses
-import typing
+from numbers import Real
 
 from tsad_common.errors import InputError
+from tsad_common.validation import checked
 from tsad_jax.defaults import Dates
 
 
@@ -35,7 +36,6 @@ class Columns:
             if (names := getattr(self, field)) is not None:
                 names = [names] if isinstance(names, str | int) else names
                 object.__setattr__(self, field, tuple(str(name).strip() for name in names))
-        if self.dates not in (None, *typing.get_args(Dates)):
-            raise InputError(f"Dates are day-first or month-first, not {self.dates!r}.")
-        if self.max_gap is not None and not self.max_gap > 0:
-            raise InputError(f"The longest gap must be above 0, not {self.max_gap}.")
+        checked("dates", self.dates, Dates | None)
+        if self.max_gap is not None and not (isinstance(self.max_gap, Real) and self.max_gap > 0):
+            raise InputError(f"The longest gap must be a number above 0, not {self.max_gap!r}.")

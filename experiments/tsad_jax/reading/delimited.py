@@ -20,7 +20,7 @@ from tsad_jax.reading.roles import is_time
 BLOCK_BYTES = 1 << 24
 _SAMPLE_LINES, _SAMPLE_ROWS = 200, 20_000
 _CHARACTERS_SHOWN = 200
-_NEAR_A_THOUSAND, _VALUES_NEAR_IT = 500, 3
+_NEAR_A_THOUSAND, _VALUES_NEAR_IT, _MOST_THOUSANDS = 500, 3, 100
 _WORDS = re.compile(r"\D+")
 _SUMMARY = re.compile(
     r"\s*((grand )?totals?|sum|average|mean|min(imum)?|max(imum)?|std ?dev)\W*", re.IGNORECASE
@@ -127,7 +127,7 @@ def _refuse_thousands(frame: pd.DataFrame) -> None:
         if not _NEAR_A_THOUSAND < column.max() < 1000:
             continue
         fractions, near = column[column % 1 > 0], column[column > _NEAR_A_THOUSAND]
-        thousandths = fractions.between(1, 100) & ((1000 * fractions).round(6) % 1 == 0)
+        thousandths = fractions.between(1, _MOST_THOUSANDS) & (fractions.round(3) == fractions)
         if len(fractions) and thousandths.all() and near.nunique() >= _VALUES_NEAR_IT:
             raise InputError(
                 f"In {name!r}, the mark in {fractions.iloc[0]:.3f} may separate thousands. "

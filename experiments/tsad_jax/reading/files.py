@@ -27,6 +27,7 @@ from tsad_jax.reading.table import Table
 
 _BROKEN = (EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_ANY_MESS = 10  # charset-normalizer would take a table's digits and marks for garbled prose
 _CELLS_TO_A_PIECE, _SAMPLE_BYTES = 1 << 22, 1 << 16
 
 
@@ -107,9 +108,9 @@ def _as_utf8(path: Path, encoding: str | None) -> Iterator[IO[bytes]]:
         sample = b"".join(stream.readlines(_SAMPLE_BYTES))
         if not sample.strip():
             raise InputError("The file is empty.")
-        choices = [codecs.lookup(encoding).name] if encoding else ["utf_8", "utf_16", "cp1252"]
+        known = [codecs.lookup(encoding).name] if encoding else ["utf_8", "utf_16", "cp1252"]
         sample += stream.read(len(sample) % 2 * (b"\0" in sample))
-        text = charset_normalizer.from_bytes(sample, cp_isolation=choices, threshold=10).best()
+        text = charset_normalizer.from_bytes(sample, cp_isolation=known, threshold=_ANY_MESS).best()
         if text is None or "\0" in str(text):
             raise InputError("This is not text. Give CSV, Parquet, xlsx or .npy, or an --encoding.")
         stream.seek(0)

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from tsad_jax.reading.table import Table
 from tsad_jax.reading.times import as_seconds
 
 _LINES_BEFORE_DATA = 50
+_BETWEEN_DIGITS = re.compile(r"\d([.,])\d")
 
 
 @dataclasses.dataclass
@@ -40,6 +42,7 @@ class LineParser:
     _number: int = 0
     _head: list[str] = dataclasses.field(default_factory=list)
     _named: set[str] = dataclasses.field(default_factory=set)  # words that had their warning
+    _marks: frozenset[str] = frozenset()  # the decimal mark, once a line has shown it
     _dialect: Dialect | None = None
 
     def table(self, lines: list[str], first_row: int) -> Table | None:
@@ -48,12 +51,11 @@ class LineParser:
         for line in lines:
             self._number += 1
             if self._dialect and _is_header(line, self._dialect):
-                self._dialect, self._head = None, []
+                self._dialect, self._head, self._marks = None, [], frozenset()
             if (dialect := self._dialect or self._find_dialect(line)) and line.strip(" \t,;|"):
                 try:
                     cells = self._cells(line, dialect)
-                    decimal = "." if dialect.delimiter == "," else ","
-                    rows.append([self._value(cells[i], decimal, n) for n, i in self._channels])
+                    rows.append(self._values(cells, dialect))
                     stamps.append(" ".join(cells[i].strip() for i in self._times))
                 except (ValueError, csv.Error) as error:
                     self.report(f"Skipped line {self._number}: {error}.")
@@ -65,9 +67,20 @@ class LineParser:
         index, order = pd.Index(stamps), self.given.dates or self.fitted.dates or "month-first"
         return Table(np.array(rows), None, index, None, as_seconds(index, None, order)[0])
 
-    def _value(self, cell: str, decimal: str, channel: str) -> float:
+    def _values(self, cells: list[str], dialect: Dialect) -> list[float]:
+        """As in a file, decimals have one mark throughout, and it is not the delimiter."""
+        own = {name: cells[i] for name, i in self._channels}
+        marks = self._marks.union(_BETWEEN_DIGITS.findall(" ".join(own.values())))
+        if len(marks) > 1 or dialect.delimiter in marks:
+            raise ValueError("a comma or point in its numbers may separate thousands")
+        decimal = "." if dialect.delimiter == "," else ","
+        values = [self._value(cell.replace(decimal, "."), name) for name, cell in own.items()]
+        self._marks = marks
+        return values
+
+    def _value(self, cell: str, channel: str) -> float:
         words: set[str] = set()
-        value = as_number(cell.replace(decimal, "."), words)
+        value = as_number(cell, words)
         warn_of_words(channel, words - self._named)
         self._named |= words
         return value

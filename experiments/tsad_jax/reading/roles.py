@@ -29,7 +29,7 @@ _LABELS = (
     *("attack", "normal/attack", "changepoint"),
 )
 _ROWS_TO_TELL_A_CLOCK, _ROWS_TO_FIND_A_CELL = 50, 100
-_SHORTEST_DATE = 6
+_SHORTEST_DATE, _CLOCK_JITTER = 6, 1e-3
 # Shares of the rows
 _MOSTLY_RISING, _MOSTLY_EVEN, _OFTEN_REPEATED, _SELDOM_REPEATED = 0.95, 0.9, 0.4, 0.02
 
@@ -160,7 +160,7 @@ def _ticks(column: pd.Series) -> bool:
     if column.dtype.kind not in "iuf" or len(column) < _ROWS_TO_TELL_A_CLOCK:
         return False
     steps = np.diff(column.to_numpy(np.float64, na_value=np.nan))
-    even = np.isclose(steps, np.median(steps), rtol=1e-3, atol=0)
+    even = np.isclose(steps, np.median(steps), rtol=_CLOCK_JITTER, atol=0)
     return bool((steps > 0).all() and even.mean() > _MOSTLY_EVEN)
 
 

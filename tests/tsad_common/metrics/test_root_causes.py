@@ -31,5 +31,5 @@ def test_the_baseline_on_smd(shared_data):
     rates = []
     for series in (source.load() for source in find_sources([shared_data / "smd"])):
         blame = zscore_blame(*np.split(series.values, [series.train_rows]))
-        rates.append(evaluate(blame, series.causes)["HitRate@100"])
-    assert np.mean(rates) == pytest.approx(0.69, abs=0.01)
+        rates.append([evaluate(x, series.causes)["HitRate@100"] for x in (blame, blame**2)])
+    assert np.mean(rates, axis=0) == pytest.approx([0.690, 0.793], abs=0.001)

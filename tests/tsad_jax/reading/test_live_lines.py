@@ -12,6 +12,7 @@ from tsad_jax.reading.live_lines import LineParser
 
 FITTED = Columns(time=("time",), channels=("flow", "pump"))
 CELLS = ["ON", " off ", "Tripped", "True", "No Data", "", "NaN", "inf", "2", "-1.5e3", "#DIV/0!"]
+CELLS += ["0x1F"]
 
 
 def lines(cells):
@@ -47,3 +48,22 @@ def test_a_garbled_number_stops_a_file_and_costs_a_feed_one_line(tmp_path, cell)
     table = LineParser(Columns(), FITTED, {}, skipped.append).table(lines([cell, "3"]), 0)
     assert table.values[:, 1].tolist() == [1, 3]
     assert skipped == [f"Skipped line 3: '{cell}' is not a number."]
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("time;flow;pump 1;998;0.5 2;1,002;0.6 3;999;0.7", [998, 999]),
+        ("time;flow;pump 1;998;0,5 2;1.002;0 3;999;0,7", [998, 999]),
+        ("time;flow;pump 1;1,002;0.5 2;998;0.6", [998]),
+        ('time,flow,pump 1,998,0 2,"1,002",0 3,999,0', [998, 999]),
+    ],
+)
+def test_a_thousands_separator_stops_a_file_and_costs_a_feed_one_line(tmp_path, text, kept):
+    (path := tmp_path / "a.csv").write_text(text.replace(" ", "\n"))
+    with pytest.raises(ValueError, match="may separate thousands"):
+        read_table(path)
+    skipped = []
+    table = LineParser(Columns(), FITTED, {}, skipped.append).table(text.split(), 0)
+    assert table.values[:, 0].tolist() == kept
+    assert len(skipped) == 1 and "may separate thousands" in skipped[0]

@@ -1,0 +1,34 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.nn import sigmoid
+
+from oraclead_jax.kernels.lstm import lstm
+
+
+def plain(kernels, inputs, start):
+    for kernel in kernels:
+        hidden, cell, outputs = start, jnp.zeros_like(start), []
+        for x in inputs:
+            i, f, g, o = jnp.split(kernel[:, :-1] @ jnp.r_[x, hidden] + kernel[:, -1:], 4)
+            cell = sigmoid(f) * cell + sigmoid(i) * jnp.tanh(g)
+            outputs.append(hidden := sigmoid(o) * jnp.tanh(cell))
+        inputs = jnp.stack(outputs)
+    return inputs
+
+
+@pytest.mark.parametrize(("features", "hidden"), [(0, 4), (1, 32)], ids=["looped", "unrolled"])
+def test_states_and_gradients_equal_the_plain_forms(features, hidden):
+    def normal(*shape):
+        return 0.3 * np.random.default_rng(sum(shape)).normal(size=shape).astype(np.float32)
+
+    kernels = [normal(4 * hidden, inputs + hidden + 1) for inputs in (features, hidden)]
+
+    def with_gradients(function):
+        states, backward = jax.vjp(function, kernels, normal(3, features, 5), normal(hidden, 5))
+        return states, backward(normal(*states.shape))
+
+    found, expected = (jax.jit(with_gradients, static_argnums=0)(f) for f in (lstm, plain))
+    chex.assert_trees_all_close(found, expected, atol=1e-5)

@@ -65,7 +65,9 @@ def _delimiter(sample: str) -> str:
         return marks[0] if marks else "\t"
     import clevercsv  # slow to import
 
-    return getattr(clevercsv.Detector().detect(sample, marks), "delimiter", None) or marks[0]
+    # It refuses the control characters that noise on a live feed may hold.
+    found = clevercsv.Detector().detect(re.sub(r"\0|\r(?!\n)", "\n", sample), marks)
+    return getattr(found, "delimiter", None) or marks[0]
 
 
 def _split(lines: list[str], delimiter: str) -> tuple[list[Row], list[int]]:

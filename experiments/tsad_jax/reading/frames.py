@@ -66,13 +66,13 @@ def as_tables(
     first = next(source)
     named = set(first.columns) != set(range(first.shape[1]))
     rest: Iterator[pd.DataFrame]
-    first, rest = _with_names(first, named), (_with_names(piece, named) for piece in source)
+    first, rest = with_names(first, named), (with_names(piece, named) for piece in source)
     if given.group is not None:
         refuse_unknown("column", [given.group], list(first))
     times = roles.time_columns(first, named, given, fitted)
     if long := find_long_form(first, times, given):
         wide = widened(itertools.chain([first], rest), times, *long, given)
-        first, rest, named = _with_names(wide, True), iter(()), True
+        first, rest, named = with_names(wide, True), iter(()), True
         given = dataclasses.replace(given, ignore=tuple(n for n in given.ignore if n in first))
     found = roles.find_roles(first, named, given, fitted)
     values, others = _split(first, rest, found)
@@ -96,7 +96,7 @@ def only_table(tables: dict[str, Table]) -> Table:
     return next(iter(tables.values()))
 
 
-def _with_names(frame: pd.DataFrame, named: bool) -> pd.DataFrame:
+def with_names(frame: pd.DataFrame, named: bool) -> pd.DataFrame:
     """Names as trimmed text; columns without names are numbered from 1."""
     frame = frame if named else frame.sort_index(axis=1)
     names = frame.columns if named else range(1, frame.shape[1] + 1)

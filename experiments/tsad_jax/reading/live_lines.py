@@ -13,6 +13,7 @@ from tsad_common.errors import InputError
 from tsad_jax.reading.cell_values import as_number, warn_of_words
 from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.dialect import Dialect, find_dialect
+from tsad_jax.reading.frames import with_names
 from tsad_jax.reading.long_form import find_long_form
 from tsad_jax.reading.roles import find_roles, positions, time_columns
 from tsad_jax.reading.table import Table
@@ -111,7 +112,7 @@ class LineParser:
             return None
         names = dialect.header or [str(i + 1) for i in range(len(cells))]
         used = [bool(x.strip() or (named and name)) for x, name in zip(cells, names, strict=True)]
-        frame = pd.DataFrame([cells], columns=names).loc[:, used]
+        frame = with_names(pd.DataFrame([cells], columns=names).loc[:, used], named=True)
         if named and find_long_form(frame, time_columns(frame, True, Columns(), None), Columns()):
             raise InputError("Each line holds one reading, but a stream needs all channels on one.")
         found = find_roles(frame, named, self.given, self.fitted)

@@ -67,3 +67,16 @@ def test_a_thousands_separator_stops_a_file_and_costs_a_feed_one_line(tmp_path, 
     table = LineParser(Columns(), FITTED, {}, skipped.append).table(text.split(), 0)
     assert table.values[:, 0].tolist() == kept
     assert len(skipped) == 1 and "may separate thousands" in skipped[0]
+
+
+@pytest.mark.parametrize("noise", ["\0x;y,z", 'x;"y,z"\0|'])
+def test_noise_before_the_header_costs_no_row(noise):
+    assert live([noise, *lines(["3"])]).values.tolist() == [[1.5, 1], [1.5, 3]]
+
+
+def test_a_name_that_comes_twice_stops_a_file_and_a_feed(tmp_path):
+    text = ["time,flow,flow,pump", "1,5,6,0"]
+    (path := tmp_path / "a.csv").write_text("\n".join(text))
+    for read in (lambda: read_table(path), lambda: live(text)):
+        with pytest.raises(ValueError, match="Two columns are named 'flow'"):
+            read()

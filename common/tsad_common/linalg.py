@@ -77,7 +77,8 @@ def _axes_change(change: Array, result: tuple[Array, Array], chol: Array) -> tup
     """With M = U' d(L L') U, eigenvalue j changes by M_jj and axis j by U_i M_ij / (l_j - l_i)."""
     axes, variances = result
     half, gaps = _product(axes.T, change, chol.T, axes), variances[None] - variances[:, None]
-    turns = (half + half.T) / jnp.where(gaps == 0, jnp.inf, gaps)
+    tied = variances[None] == variances[:, None]  # a fused multiply-add leaves their gap off zero
+    turns = (half + half.T) / jnp.where(tied, jnp.inf, gaps)
     return _product(axes, turns), 2 * jnp.diag(half)
 
 

@@ -1,4 +1,5 @@
 import re
+import sys
 
 import chex
 import jax
@@ -67,3 +68,16 @@ def test_lapack_gets_single_matrices_and_accelerators_whole_batches():
     assert {name for name, _ in calls} >= {"geqrf", "trsm", "gesdd"}
     assert {shape for _, shape in calls} == {"140x130", "130x130"}
     assert "stablehlo.while" not in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_derivatives_of_the_axes_survive_fused_arithmetic(as_a_user):
+    script = """
+import jax, numpy as np
+from tsad_common.linalg import principal_axes
+
+chol = np.tril(np.random.default_rng(0).normal(size=(5, 5))).astype("float32")
+ours = lambda x: principal_axes(x)[0] ** 2
+plain = lambda x: jax.numpy.linalg.svd(x)[0] ** 2
+print(abs(jax.jit(jax.jacrev(ours))(chol) - jax.jacrev(plain)(chol)).max())
+"""
+    assert float(as_a_user(sys.executable, "-c", script)) < 1e-3

@@ -17,8 +17,9 @@ from tsad_jax.cli.main import main
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 jax.config.update("jax_numpy_rank_promotion", "raise")
-# Compiling takes most of the suite's time, and these halve it.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
+# Compiling takes most of the suite's time. `as_a_user` runs fully optimised code.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+gc.set_threshold(100_000)  # tracing makes many objects, and little garbage
 if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 

@@ -41,11 +41,10 @@ def test_a_pages_examples_run(page, as_a_user, tmp_path):
         assert '"channels": ["flow"' in (tmp_path / "live.jsonl").read_text()
 
 
-@pytest.mark.parametrize("threads", ["2", "4"])
-def test_ten_seeds_return_again_and_again(as_a_user, threads):
+def test_ten_seeds_return_again_and_again(as_a_user):
     section = PAGES[0].read_text("utf-8").split("## Ten seeds in one call")[1].split("\n## ")[0]
     script = f"for _ in range(10): exec({examples(section, 'python')!r}); print(scores.shape)"
-    printed = as_a_user(sys.executable, "-c", script, PJRT_NPROC=threads)  # sizes XLA's pool
+    printed = as_a_user(sys.executable, "-c", script, PJRT_NPROC="2")  # few threads hang soonest
     assert printed.splitlines() == ["(10, 5000)"] * 10
 
 

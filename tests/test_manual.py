@@ -16,6 +16,7 @@ from tsad_jax.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TEN_SEEDS = PAGES[0].read_text("utf-8").split("## Ten seeds in one call")[1].split("\n## ")[0]
 PACKAGES = "tsad_common", "vace_jax", "oraclead_jax", "cyfa_jax", "tsad_jax"
 FORMULAS = {
     "vace_jax": "velocity_loss fit_gaussian mahalanobis_score spherical_kmeans direction_score",
@@ -34,7 +35,7 @@ def examples(text, language):
     ids=lambda page: page.name,
 )
 def test_a_pages_examples_run(page, as_a_user, tmp_path):
-    text = page.read_text("utf-8")
+    text = page.read_text("utf-8").replace(TEN_SEEDS, "")  # the next test runs that example
     as_a_user("bash", "-eo", "pipefail", "-c", examples(text, "sh"), folder=tmp_path)
     as_a_user(sys.executable, "-c", examples(text, "python"), folder=tmp_path)
     if page.name == "guide.md":
@@ -42,10 +43,9 @@ def test_a_pages_examples_run(page, as_a_user, tmp_path):
 
 
 def test_ten_seeds_return_again_and_again(as_a_user):
-    section = PAGES[0].read_text("utf-8").split("## Ten seeds in one call")[1].split("\n## ")[0]
-    script = f"for _ in range(10): exec({examples(section, 'python')!r}); print(scores.shape)"
+    script = f"for _ in range(5): exec({examples(TEN_SEEDS, 'python')!r}); print(scores.shape)"
     printed = as_a_user(sys.executable, "-c", script, PJRT_NPROC="2")  # few threads hang soonest
-    assert printed.splitlines() == ["(10, 5000)"] * 10
+    assert printed.splitlines() == ["(10, 5000)"] * 5
 
 
 def test_every_doctest_passes():

@@ -70,12 +70,12 @@ class LineParser:
 
     def _values(self, cells: list[str], dialect: Dialect) -> list[float]:
         """As in a file, decimals have one mark throughout, and it is not the delimiter."""
-        own = {name: cells[i] for name, i in self._channels}
-        marks = self._marks.union(_BETWEEN_DIGITS.findall(" ".join(own.values())))
+        own = [(name, cells[i]) for name, i in self._channels]
+        marks = self._marks.union(_BETWEEN_DIGITS.findall(" ".join(cell for _, cell in own)))
         if len(marks) > 1 or dialect.delimiter in marks:
             raise ValueError("a comma or point in its numbers may separate thousands")
         decimal = "." if dialect.delimiter == "," else ","
-        values = [self._value(cell.replace(decimal, "."), name) for name, cell in own.items()]
+        values = [self._value(cell.replace(decimal, "."), name) for name, cell in own]
         self._marks = marks
         return values
 

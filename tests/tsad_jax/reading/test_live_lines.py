@@ -80,3 +80,9 @@ def test_a_name_that_comes_twice_stops_a_file_and_a_feed(tmp_path):
     for read in (lambda: read_table(path), lambda: live(text)):
         with pytest.raises(ValueError, match="Two columns are named 'flow'"):
             read()
+
+
+def test_a_channel_that_was_chosen_twice_is_read_twice():
+    fitted = Columns(time=("time",), channels=("flow", "flow", "pump"))
+    table = LineParser(Columns(), fitted, {}, pytest.fail).table(lines(["3"]), 0)
+    assert table.values.tolist() == [[1.5, 1.5, 1], [1.5, 1.5, 3]]

@@ -70,6 +70,16 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
+def normal():
+    """Draws a float32 array from the standard normal distribution."""
+
+    def draw(seed, *shape):
+        return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+    return draw
+
+
+@pytest.fixture(scope="session")
 def waves():
     """Makes normal data: noisy waves of one period, each channel in its own phase."""
 

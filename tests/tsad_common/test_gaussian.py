@@ -9,12 +9,8 @@ from tsad_common.gaussian import conditional_weights, fit_gaussian, mahalanobis_
 seeds = st.integers(0, 2**16)
 
 
-def normal(seed, *shape):
-    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
-
-
 @given(seeds)
-def test_gaussian_scores_match_float64(seed):
+def test_gaussian_scores_match_float64(normal, seed):
     z, x = normal(seed, 50, 6) @ normal(seed + 1, 6, 6), normal(seed + 2, 6)
     mean, chol = fit_gaussian(z)
     precision = np.linalg.inv(np.cov(z.T.astype(float), bias=True) + 1e-6 * np.eye(6))
@@ -26,7 +22,7 @@ def test_gaussian_scores_match_float64(seed):
     )
 
 
-def test_gaussian_of_large_flat_embeddings_is_sound():
+def test_gaussian_of_large_flat_embeddings_is_sound(normal):
     z = 1e3 * normal(0, 200, 2) @ normal(1, 2, 16)
     mean, chol = fit_gaussian(z)
     assert np.isfinite(chol).all() and (np.diag(chol) > 0).all()

@@ -4,11 +4,7 @@ import numpy as np
 from tsad_common.kmeans import spherical_kmeans
 
 
-def normal(seed, *shape):
-    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
-
-
-def test_kmeans_finds_planted_directions_under_vmap():
+def test_kmeans_finds_planted_directions_under_vmap(normal):
     x = np.repeat(np.eye(8, dtype=np.float32)[:5], 60, axis=0) + 0.02 * normal(0, 300, 8)
     x *= np.exp(normal(1, 300, 1))
     keys = jax.random.split(jax.random.key(0), 3)

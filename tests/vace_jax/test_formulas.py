@@ -10,10 +10,6 @@ import vace_jax
 seeds = st.integers(0, 2**16)
 
 
-def normal(seed, *shape):
-    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
-
-
 class TestByHand(chex.TestCase):
     @chex.variants(with_jit=True, without_jit=True)
     def test_velocity_loss(self):
@@ -38,7 +34,7 @@ class TestByHand(chex.TestCase):
 
 
 @given(seeds, st.integers(1, 9))
-def test_direction_score_counts_tied_and_skips_masked_prototypes(seed, members):
+def test_direction_score_counts_tied_and_skips_masked_prototypes(normal, seed, members):
     bank, v = normal(seed, 5, 4)[[0, 0, 1, 2, 2, 2, 2, 3, 4]], normal(seed + 1, 4)
     cosines = (bank @ v / np.linalg.norm(bank, axis=1) / np.linalg.norm(v))[:members]
     found = vace_jax.direction_score(v, bank, mask=np.arange(9) < members)

@@ -1,7 +1,6 @@
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 from jax.nn import sigmoid
 
@@ -20,15 +19,15 @@ def plain(kernels, inputs, start):
 
 
 @pytest.mark.parametrize(("features", "hidden"), [(0, 4), (1, 32)], ids=["looped", "unrolled"])
-def test_states_and_gradients_equal_the_plain_forms(features, hidden):
-    def normal(*shape):
-        return 0.3 * np.random.default_rng(sum(shape)).normal(size=shape).astype(np.float32)
+def test_states_and_gradients_equal_the_plain_forms(normal, features, hidden):
+    def small(*shape):
+        return 0.3 * normal(sum(shape), *shape)
 
-    kernels = [normal(4 * hidden, inputs + hidden + 1) for inputs in (features, hidden)]
+    kernels = [small(4 * hidden, inputs + hidden + 1) for inputs in (features, hidden)]
 
     def with_gradients(function):
-        states, backward = jax.vjp(function, kernels, normal(3, features, 5), normal(hidden, 5))
-        return states, backward(normal(*states.shape))
+        states, backward = jax.vjp(function, kernels, small(3, features, 5), small(hidden, 5))
+        return states, backward(small(*states.shape))
 
     found, expected = (jax.jit(with_gradients, static_argnums=0)(f) for f in (lstm, plain))
     chex.assert_trees_all_close(found, expected, atol=1e-5)

@@ -21,12 +21,15 @@ nav:
       - Python API: python.md
       - Thresholds: thresholds.md
       - Model format: model-format.md
+      - GPUs and TPUs: accelerators.md
   - Methods:
       - auto, and which to choose: auto.md
       - VACE: vace.md
       - OracleAD: oraclead.md
       - CyFA: cyfa.md
   - Research:
+      - Building a variant: variants.md
+      - Examples: examples.md
       - Benchmarks: benchmarks.md
       - Speed: speed.md
       - Architecture: architecture.md

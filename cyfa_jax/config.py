@@ -9,6 +9,7 @@ from tsad_common.causal import CausalConfig
 from tsad_common.chunks import block_size
 from tsad_common.config import MAX_WINDOW, Holdout, Length
 from tsad_common.errors import InputError
+from tsad_common.training.config import NetworkConfig
 from tsad_common.validation import Count, CountOrZero, NonNegative, Share
 
 Distance = Literal["mse", "cosine"]
@@ -21,14 +22,15 @@ _MANY_STEPS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(CausalConfig):
+class Config(NetworkConfig, CausalConfig):
     """Settings of CyFA. `Config()` is the tuned default, and all lengths are in rows.
 
     Attributes:
         window: The length of a window; a multiple of 4.
         hidden: The size of the hidden layers.
-        latent: The size D of a code.
-        encoder: "gru", or "light" for two convolutions and a linear map alone.
+        latent: The size D of a code. An encoder of your own chooses it instead.
+        encoder: "gru"; "light" for two convolutions and a linear map alone; or a Flax module of
+            your own, from standardised windows [B, W, C] to codes [B, D].
         scaling: "standard" scales by mean and deviation, and "robust" by median and quartiles.
         raw_branch: Whether the encoder also sees sign(v) log(1 + |v|) / 10 of each raw value v.
         cycles: How often a code is decoded and encoded again.
@@ -43,6 +45,9 @@ class Config(CausalConfig):
         cycle_weight: The weight in the loss of `cycle_loss`.
         prior_weight: The weight in the loss of `prior_loss`.
         cycle_distance: The distance in `cycle_loss`: "mse" or "cosine".
+        optimizer: An Optax transformation in place of Adam and its schedule.
+        extra_loss: A function from `Outputs` to a scalar, which is added to the loss.
+        extra_weight: Its weight there.
         holdout: The share of the training rows that is kept back for calibration.
         latent_weight: The weight of the codes' distance in the score. The error has the rest.
         calibrated: Whether the two are in units of their held-out values.
@@ -57,7 +62,7 @@ class Config(CausalConfig):
     window: Annotated[int, Meta(ge=SHRINKAGE, le=MAX_WINDOW)] = 16
     hidden: Length = 32
     latent: Length = 16
-    encoder: Literal["gru", "light"] = "gru"
+    encoder: Any = dataclasses.field(default="gru", hash=False)
     scaling: Literal["standard", "robust"] = "standard"
     raw_branch: bool = False
     cycles: Length = 1
@@ -83,7 +88,14 @@ class Config(CausalConfig):
     smoothing: Length = 5
     stuck_guard: bool = True
 
-    traced = "learning_rate", "reconstruction_weight", "cycle_weight", "prior_weight"
+    traced = (
+        "learning_rate",
+        "reconstruction_weight",
+        "cycle_weight",
+        "prior_weight",
+        "extra_weight",
+    )
+    own_encoders = "gru", "light"
     extras = ("embed",)
     diagnostics = ("latent_spread",)
     takes_skip = True

@@ -1,11 +1,44 @@
-"""CyFA's training objectives, besides the mean squared error of the reconstruction."""
+"""CyFA's training objective."""
+
+import functools
+from typing import NamedTuple, get_args
 
 import chex
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from cyfa_jax.config import Distance
+from cyfa_jax.batches import Batch
+from cyfa_jax.config import Config, Distance
+from cyfa_jax.network import cycle
+from tsad_common.contract import Hyper, resolve_hyper
+from tsad_common.nn.weights import Params
+from tsad_common.training import TrainState
+from tsad_common.training.step import Judged, weighed
+from tsad_common.validation import refuse_unknown
 from tsad_common.vectors import unit
+
+TERMS = "loss", "reconstruction", "cycle", "prior", "extra"
+
+
+class Outputs(NamedTuple):
+    """What the network made of a batch. An `extra_loss` is given this.
+
+    Attributes:
+        embeddings: The codes of the windows, [B, D].
+        cycled: Their codes after each of N cycles, [N, B, D].
+        windows: The standardised windows, [B, W, C].
+        rebuilt: The decoder's version of them, [B, W, C].
+        real: Which windows count, [B].
+        params: The parameters.
+    """
+
+    embeddings: Array
+    cycled: Array
+    windows: Array
+    rebuilt: Array
+    real: Array
+    params: Params
 
 
 def cycle_loss(z: Array, z_cycled: Array, distance: Distance = "mse") -> Array:
@@ -31,6 +64,7 @@ def cycle_loss(z: Array, z_cycled: Array, distance: Distance = "mse") -> Array:
         >>> round(float(cycle_loss(z, z_cycled, "cosine")), 3)  # 1 - 3/5
         0.4
     """
+    refuse_unknown("distance", [distance], get_args(Distance))
     chex.assert_rank([z, z_cycled], 1)
     chex.assert_equal_shape([z, z_cycled])
     if distance == "cosine":
@@ -59,3 +93,51 @@ def prior_loss(z: Array, mask: Array | None = None) -> Array:
     chex.assert_rank(z, 2)
     where = None if mask is None else mask[:, None]
     return jnp.mean(jnp.mean(z, 0, where=where) ** 2 + (jnp.var(z, 0, where=where) - 1) ** 2)
+
+
+def loss(
+    params: Params,
+    run: TrainState,
+    batch: Batch,
+    config: Config,
+    hyper: Hyper | None = None,
+    *,
+    train: bool = True,
+) -> Judged:
+    """CyFA's whole objective on a batch, for `jax.value_and_grad(loss, has_aux=True)`.
+
+    For windows x with codes z, rebuilt windows x' and the codes z' of each cycle:
+
+        loss = reconstruction_weight * mean((x - x')^2)
+               + cycle_weight * mean(cycle_loss(z, z'))
+               + prior_weight * prior_loss(z)
+               + extra_weight * extra_loss(outputs)
+
+    Args:
+        params: The parameters to judge, such as `run.params`.
+        run: It gives the statistics, and the key for dropout.
+        batch: From `sample_batch`.
+        config: The settings.
+        hyper: Traced values for the four weights.
+        train: Whether the encoder is in training mode. Otherwise it runs as in scoring.
+
+    Returns:
+        The scalar, and a pair: the terms `loss`, `reconstruction`, `cycle`, `prior` and `extra`;
+            and the run's next `statistics`.
+    """
+    (windows, real, scaling), key = batch, run.step_key() if train else None
+    collections = run.statistics["collections"]
+    z, rebuilt, cycled, collections = cycle(params, collections, windows, scaling, config, key)
+    moved = jax.vmap(functools.partial(cycle_loss, distance=config.cycle_distance))
+    terms = {
+        "reconstruction": ((rebuilt - windows) ** 2).mean(axis=(1, 2)).mean(where=real),
+        "cycle": jax.vmap(moved, (None, 0))(z, cycled).mean(axis=0).mean(where=real),
+        "prior": prior_loss(z, real),
+    }
+    rates, outputs = (
+        resolve_hyper(config, hyper),
+        Outputs(z, cycled, windows, rebuilt, real, params),
+    )
+    weights = {name: rates[f"{name}_weight"] for name in terms}
+    terms = weighed(terms, weights, outputs, config, rates["extra_weight"])
+    return terms["loss"], (terms, {"collections": collections})

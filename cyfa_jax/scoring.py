@@ -106,7 +106,8 @@ def embed(state: State, series: ArrayLike, config: Config, *, segments: Segments
 
 def window_parts(trained: Autoencoder, windows: Array, config: Config) -> Parts:
     """What standardised `windows` [B, W, C] show. Errors [B, C] and the `gap` [B] are squared."""
-    rebuilt, z, cycled = cycle(trained["params"], windows, trained["scaling"], config)
+    network = trained["params"], trained["collections"]
+    z, rebuilt, cycled, _ = cycle(*network, windows, trained["scaling"], config)
     counted = config.recent if config.calibrated else config.window
     return {
         "error": ((rebuilt - windows)[:, -counted:] ** 2).mean(axis=1),

@@ -9,6 +9,7 @@ from tsad_common.causal import CausalConfig
 from tsad_common.chunks import block_size
 from tsad_common.config import MAX_WINDOW, Holdout, Length
 from tsad_common.errors import InputError
+from tsad_common.training.config import NetworkConfig
 from tsad_common.validation import Count, CountOrZero, NonNegative
 
 Distance = Literal["l2", "l1", "cosine"]
@@ -20,10 +21,15 @@ _VALUES_IN_CACHE, _VALUES_IN_MEMORY = 1 << 20, 1 << 24
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(CausalConfig):
+class Config(NetworkConfig, CausalConfig):
     """Settings of OracleAD. `Config()` is the tuned default, and all lengths are in rows.
 
     Attributes:
+        encoder: A Flax module of your own, from standardised windows without their last row,
+            [B, W - 1, C], to embeddings [B, C, D]. The decoder's LSTMs then have the size D.
+        optimizer: An Optax transformation in place of AdamW and its schedule.
+        extra_loss: A function from `Outputs` to a scalar, which is added to the loss.
+        extra_weight: Its weight there.
         window: The length of a window. Its last row is predicted from the others.
         hidden: The size H of the LSTMs and of the embeddings; a multiple of `heads`.
         layers: The layers in each LSTM.
@@ -80,7 +86,13 @@ class Config(CausalConfig):
     stuck_guard: bool = True
     blame: Literal["error", "deviation"] = "error"
 
-    traced = "learning_rate", "weight_decay", "reconstruction_weight", "deviation_weight"
+    traced = (
+        "learning_rate",
+        "weight_decay",
+        "reconstruction_weight",
+        "deviation_weight",
+        "extra_weight",
+    )
     extras = ("deviation_matrix",)
     diagnostics = ("mean_sls",)
     takes_skip = True

@@ -1,7 +1,8 @@
-"""An LSTM encoder and decoder for each channel, joined by self-attention across channels."""
+"""An LSTM encoder and decoder for each channel, joined by self-attention across channels.
 
-import functools
-from collections.abc import Callable
+Within one channel's layers the batch is the last axis, so an array over time is [T, H, B].
+"""
+
 from typing import Any
 
 import flax.linen as nn
@@ -10,18 +11,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from oraclead_jax.config import Config
+from oraclead_jax.kernels.channels import map_channels, sum_over_time
 from oraclead_jax.kernels.lstm import lstm
-from tsad_common.backend import map_in_cache
-from tsad_common.nn.weights import Params, ParamSpecs, uniform_params
-
-_ATTENTION = "query", "key", "value", "out"
+from tsad_common.nn.encoders import apply_encoder
+from tsad_common.nn.weights import Params, starting, uniform_for
 
 
 class Encoder(nn.Module):
     """The Flax module that embeds each channel: an LSTM, pooling over time, then self-attention.
 
-    Parameters `lstm{i}` and `pool` have a leading axis of C, or of 1 with `config.shared`. Shared
-    weights start each channel from its own learned hidden state, `identity`.
+    Its layers are `channel`, which holds an `lstm` and a `pool`, and `attention`. The parameters of
+    `channel` have a leading axis of C. With `config.shared` they have none, and each channel starts
+    from its own learned hidden state, `identity`.
 
     Attributes:
         config: The settings.
@@ -39,35 +40,22 @@ class Encoder(nn.Module):
         Returns:
             The embeddings, [B, C, H], where H is `config.hidden`.
         """
-        config, hidden, (batch, _, channels) = self.config, self.config.hidden, past.shape
-        own = _lstm_specs(config, channels, 1)
-        own["pool"] = (_copies(config, channels), hidden), hidden
-        # A bias before a softmax over its own axis would do nothing, so pooling and keys have none.
-        joint: ParamSpecs = dict.fromkeys(_ATTENTION, ((hidden, hidden), hidden))
-        joint |= dict.fromkeys(("query_bias", "out_bias"), ((1, 1, hidden), hidden))
+        config, (batch, _, channels) = self.config, past.shape
+        start = jnp.zeros((channels, config.hidden), past.dtype)
         if config.shared:
-            joint["identity"] = ((channels, hidden, 1), hidden)
-        params = uniform_params(self, own | joint)
-
-        def encode(weights: Params, x: Array, start: Array) -> Array:
-            states = lstm(_kernels(weights, config), x, start)
-            relevance = (states * weights["pool"][None, :, None]).sum(axis=1)
-            attention = jax.nn.softmax(relevance, axis=0)
-            # Written as a reduction over time, this took a third of the scoring time on CPU.
-            return functools.reduce(jnp.add, jnp.unstack(attention[:, None] * states))
-
-        start = jnp.broadcast_to(params.get("identity", 0.0), (channels, hidden, batch))
-        stacked = {name: params[name] for name in own}
-        c = _per_channel(encode, stacked, past.T[:, :, None], start).transpose(2, 0, 1)
-        mixed = _self_attention(params, c, config.heads)
+            start = self.param("identity", uniform_for(config.hidden), start.shape)
+        starts = jnp.broadcast_to(start[:, :, None], (*start.shape, batch))
+        c = _each_channel(self, ChannelEncoder(config, parent=None), past.T, starts)
+        c = c.transpose(2, 0, 1)
+        mixed = SelfAttention(config.heads, name="attention")(c)
         return c + mixed if config.residual else mixed
 
 
 class Decoder(nn.Module):
     """The Flax module that turns each channel's embedding back into its rows.
 
-    An LSTM starts from the embedding and takes no input. Parameters `lstm{i}` and `head` have a
-    leading axis of C, or of 1 with `config.shared`.
+    Its one layer, `channel`, holds an `lstm` and a linear `head`. Their parameters have a leading
+    axis of C, or none with `config.shared`.
 
     Attributes:
         config: The settings.
@@ -76,85 +64,119 @@ class Decoder(nn.Module):
     config: Config
 
     @nn.compact
-    def __call__(self, c: Array, against: tuple[Array, Array] | None = None) -> Array:
+    def __call__(self, c: Array) -> Array:
         """Rebuild the past rows of each window, and predict its last.
 
         Args:
-            c: The embeddings, [B, C, H].
-            against: The true windows, [B, W, C], and a weight for each of their rows, [B, W].
+            c: The embeddings, [B, C, H], of any size H.
 
         Returns:
-            The windows, [B, W, C]; or, with `against`, the weighted sum of their squared errors.
+            The windows, [B, W, C].
         """
-        config, channels = self.config, c.shape[1]
-        head = {"head": ((_copies(config, channels), config.hidden + 1), config.hidden)}
-        params = uniform_params(self, _lstm_specs(config, channels, 0) | head)
-
-        def decode(weights: Params, start: Array) -> Array:
-            nothing = jnp.zeros((config.window, 0, start.shape[1]), start.dtype)
-            states = lstm(_kernels(weights, config), nothing, start)
-            return (states * weights["head"][None, :-1, None]).sum(axis=1) + weights["head"][-1]
-
-        starts = c.transpose(1, 2, 0)
-        if against is None:
-            return _per_channel(decode, params, starts).T
-        windows, importance = against
-        if config.shared:
-            errors = _per_channel(decode, params, starts) - windows.T
-            return jnp.sum(errors**2 * importance.T[None])
-
-        @_differentiated_at_once
-        def error(entry: tuple[Params, Array, Array], importance: Array) -> Array:
-            return jnp.sum((decode(*entry[:2]) - entry[2]) ** 2 * importance)
-
-        entries = params, starts, windows.T
-        return map_in_cache(lambda entry: error(entry, importance.T), entries).sum()
+        return _each_channel(self, ChannelDecoder(self.config, parent=None), c.transpose(1, 2, 0)).T
 
 
-def forward(params: Any, windows: Array, config: Config) -> tuple[Array, Array]:
-    """The errors on `windows` [B, W, C], of the same shape, and the embeddings [B, C, H]."""
-    c = jnp.asarray(Encoder(config).apply({"params": params["encoder"]}, windows[:, :-1]))
-    return jnp.asarray(Decoder(config).apply({"params": params["decoder"]}, c)) - windows, c
+class ChannelEncoder(nn.Module):
+    """From one channel's rows [T, B] and first hidden state [H, B] to its embedding [H, B]."""
+
+    config: Config
+
+    @nn.compact
+    def __call__(self, rows: Array, start: Array) -> Array:
+        states = LSTM(self.config.layers, name="lstm")(rows[:, None], start)
+        # A bias before a softmax over its own axis would do nothing, so pooling and keys have none.
+        relevance = Readout(use_bias=False, name="pool")(states)
+        return sum_over_time(jax.nn.softmax(relevance, axis=0)[:, None] * states)
 
 
-def _copies(config: Config, channels: int) -> int:
-    return 1 if config.shared else channels
+class ChannelDecoder(nn.Module):
+    """From one channel's embedding [H, B] to its rows [W, B], by an LSTM that takes no input."""
+
+    config: Config
+
+    @nn.compact
+    def __call__(self, c: Array) -> Array:
+        nothing = jnp.zeros((self.config.window, 0, c.shape[1]), c.dtype)
+        return Readout(name="head")(LSTM(self.config.layers, name="lstm")(nothing, c))
 
 
-def _lstm_specs(config: Config, channels: int, inputs: int) -> ParamSpecs:
-    hidden, copies = config.hidden, _copies(config, channels)
-    columns = [n + hidden + 1 for n in [inputs] + [hidden] * (config.layers - 1)]
-    return {f"lstm{i}": ((copies, 4 * hidden, n), hidden) for i, n in enumerate(columns)}
+class LSTM(nn.Module):
+    """A stack of LSTM layers, from inputs [T, I, B] and a first hidden state [H, B] to [T, H, B].
+
+    Layer n has `kernel_n`, [4 H, inputs + H], and `bias_n`, [4 H]. Their rows are the input,
+    forget, cell and output gates.
+    """
+
+    layers: int
+
+    @nn.compact
+    def __call__(self, inputs: Array, start: Array) -> Array:
+        hidden, weights = len(start), []
+        for number, size in enumerate([inputs.shape[1]] + [hidden] * (self.layers - 1), 1):
+            kernel = self.param(
+                f"kernel_{number}", uniform_for(hidden), (4 * hidden, size + hidden)
+            )
+            bias = self.param(f"bias_{number}", uniform_for(hidden), (4 * hidden,))
+            weights.append(jnp.column_stack([kernel, bias]))
+        return lstm(weights, inputs, start)
 
 
-def _kernels(weights: Params, config: Config) -> list[Array]:
-    return [weights[f"lstm{i}"] for i in range(config.layers)]
+class Readout(nn.Module):
+    """A linear map from each hidden state of [T, H, B] to one number, [T, B]."""
+
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, states: Array) -> Array:
+        start = uniform_for(states.shape[1])
+        read = (states * self.param("kernel", start, states.shape[1:2])[None, :, None]).sum(axis=1)
+        return read + self.param("bias", start, ()) if self.use_bias else read
 
 
-def _per_channel(function: Callable[..., Array], weights: Params, *arrays: Array) -> Array:
-    """`function(weights, *arrays)` for each channel of `arrays` [C, ..., B], as [C, ..., B]."""
-    if len(weights["lstm0"]) > 1:
-        # One channel at a time keeps its gates in cache. Recomputing them for the backward pass
-        # is faster than storing those of every channel.
-        return map_in_cache(jax.checkpoint(lambda entry: function(*entry)), (weights, *arrays))
-    merged = (jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], len(x) * x.shape[-1]) for x in arrays)
-    result = function({name: value[0] for name, value in weights.items()}, *merged)
-    return jnp.moveaxis(result.reshape(*result.shape[:-1], len(arrays[0]), -1), -2, 0)
+class SelfAttention(nn.Module):
+    """One layer of multi-head attention among the channels of [B, C, H]."""
+
+    heads: int
+
+    @nn.compact
+    def __call__(self, c: Array) -> Array:
+        hidden, start = c.shape[-1], starting(c.shape[-1])
+        query = nn.Dense(hidden, name="query", **start)(c)
+        key = nn.Dense(hidden, use_bias=False, name="key", **start)(c)
+        value = nn.Dense(hidden, use_bias=False, name="value", **start)(c)
+        by_head = (x.reshape(*c.shape[:2], self.heads, -1) for x in (query, key, value))
+        mixed = jax.nn.dot_product_attention(*by_head).reshape(c.shape)
+        return nn.Dense(hidden, name="out", **start)(mixed)
 
 
-def _differentiated_at_once(function: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array]:
-    """A scalar `function` that takes its gradient at once: nothing is stored or recomputed."""
-    wrapped = jax.custom_vjp(function)
-    wrapped.defvjp(
-        jax.value_and_grad(function, (0, 1)),
-        lambda gradients, g: jax.tree.map(lambda x: g * x, gradients),
-    )
-    return wrapped
+def encode(
+    params: Params, collections: Params, windows: Array, config: Config, key: Array | None = None
+) -> tuple[Array, Params]:
+    """The embeddings [B, C, H] of `windows` [B, W, C], and the encoder's new `collections`.
+
+    The encoder does not see a window's last row. A `key` puts it into training.
+    """
+    encoder = Encoder(config) if config.encoder is None else config.encoder
+    return apply_encoder(encoder, params["encoder"], collections, windows[:, :-1], key)
 
 
-def _self_attention(params: Params, c: Array, heads: int) -> Array:
-    query = c @ params["query"] + params["query_bias"]
-    key, value = c @ params["key"], c @ params["value"]
-    by_head = (x.reshape(*c.shape[:2], heads, -1) for x in (query, key, value))
-    mixed = jax.nn.dot_product_attention(*by_head)
-    return mixed.reshape(c.shape) @ params["out"] + params["out_bias"]
+def decode(params: Params, c: Array, config: Config) -> Array:
+    """The windows [B, W, C] that the decoder makes of the embeddings `c`."""
+    return jnp.asarray(Decoder(config).apply({"params": params["decoder"]}, c))
+
+
+def _each_channel(parent: Encoder | Decoder, layer: nn.Module, *arrays: Array) -> Array:
+    """`layer` on each channel of `arrays` [C, ..., B], as the parent's layer `channel`."""
+    shared = parent.config.shared
+
+    def init(key: Array) -> Params:
+        return layer.init(key, *(x[0] for x in arrays))["params"]
+
+    def start() -> Params:
+        key = parent.make_rng("params")
+        return init(key) if shared else jax.vmap(init)(jax.random.split(key, len(arrays[0])))
+
+    def apply(params: Params, *own: Array) -> Any:
+        return layer.apply({"params": params}, *own)
+
+    return map_channels(apply, parent.variable("params", "channel", start).value, arrays, shared)

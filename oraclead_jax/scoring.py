@@ -7,8 +7,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from oraclead_jax.config import Config
-from oraclead_jax.losses import pairwise_distances
-from oraclead_jax.network import forward
+from oraclead_jax.losses import batch_distances
+from oraclead_jax.network import decode, encode
 from oraclead_jax.state import State, Trained
 from tsad_common.causal import causal_blame, causal_scores, windows_at
 from tsad_common.chunks import sum_rows
@@ -87,7 +87,7 @@ def score(
         state: From `fit`.
         series: The rows to score, [T, C]. A run's first row stands in for the rows before it, and
             the scores that rest on those are damped.
-        config: The one given to `fit`. Its scoring settings may differ only in `blame`.
+        config: The one given to `fit`. After a change to more than `blame`, `calibrate` again.
         segments: A run id per row, [T], with -1 for padding, which scores 0.
         skip: This many first rows are only context. They cost nothing, and score 0.
 
@@ -193,5 +193,5 @@ def _evidence(parts: Parts, weights: Weights, config: Config) -> Array:
 
 
 def _errors_and_distances(trained: Trained, windows: Array, config: Config) -> tuple[Array, Array]:
-    errors, c = forward(trained["params"], windows, config)
-    return errors, jax.vmap(lambda one: pairwise_distances(one, config.distance))(c)
+    c, _ = encode(trained["params"], trained["collections"], windows, config)
+    return decode(trained["params"], c, config) - windows, batch_distances(c, config)

@@ -12,6 +12,7 @@ import pytest
 
 import tsad_common
 from tsad_common import FitError, InputError
+from tsad_common.backend import only_for
 from tsad_common.contract import Status
 from tsad_jax.registry import METHODS, make_config, method_module
 
@@ -78,6 +79,8 @@ def test_one_finite_score_and_blame_per_row(case):
 
 def test_the_states_type_names_all_that_it_holds(case):
     def check(value, kind):
+        if kind is typing.Any:
+            return
         if typing.is_typeddict(kind):
             fields = typing.get_type_hints(kind)
             assert kind.__required_keys__ <= value.keys() <= fields.keys()
@@ -235,13 +238,15 @@ def test_training_and_scoring_lower_for_accelerators(case):
         jax.random.key(0), case.train
     )
     assert [result.shape for result in lowered.out_avals] == [(ROWS,), case.train.shape]
+    text = lowered.mlir_module()
+    assert ("stablehlo.convolution" in text) == (case.name in ("auto", "vace", "cyfa"))
+    assert "1.14750128E-5" not in text.upper()  # a coefficient of the CPU's tanh
 
 
-def test_the_accelerator_path_gives_the_same_scores(case, monkeypatch):
-    expected = case.score(case.test)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    found = case.method.score(case.state, case.test[:-1], case.config.frozen())
-    assert_close(found[:2000], expected[:2000])
+def test_the_accelerator_path_gives_the_same_scores(case):
+    with only_for("accelerator"):
+        found = case.score(case.test)
+    assert_close(found, case.score(case.test))
 
 
 def test_one_channel(case):

@@ -37,7 +37,12 @@ def examples(text, language):
 def test_a_pages_examples_run(page, as_a_user, tmp_path):
     text = page.read_text("utf-8").replace(TEN_SEEDS, "")  # the next test runs that example
     as_a_user("bash", "-eo", "pipefail", "-c", examples(text, "sh"), folder=tmp_path)
-    as_a_user(sys.executable, "-c", examples(text, "python"), folder=tmp_path)
+    script = examples(text, "python")
+    if page.name == "examples.md":  # each stands by itself
+        each = re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)
+        assert max(example.count("\n") for example in each) < 30
+        script = "\n".join(f"exec({example!r}, {{'__name__': '__main__'}})" for example in each)
+    as_a_user(sys.executable, "-c", script, folder=tmp_path)
     if page.name == "guide.md":
         assert '"channels": ["flow"' in (tmp_path / "live.jsonl").read_text()
 

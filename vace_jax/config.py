@@ -1,14 +1,15 @@
 """VACE's settings. docs/vace.md explains each, and what the presets measure."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta
 
 from tsad_common.chunks import Context
-from tsad_common.config import MAX_WINDOW, Length, MethodConfig
+from tsad_common.config import MAX_WINDOW, Length
 from tsad_common.errors import InputError
+from tsad_common.training.config import NetworkConfig
 from tsad_common.validation import CountOrZero, NonNegative, Share
 
 KERNELS = (7, 1, 5, 3, 3)
@@ -26,10 +27,14 @@ _Size = Annotated[int, Meta(ge=1, le=8192)]
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(MethodConfig):
+class Config(NetworkConfig):
     """Settings of VACE. `Config()` is the tuned default, and all lengths are in rows.
 
     Attributes:
+        encoder: A Flax module of your own, from normalised patches [B, W, C] to embeddings [B, D].
+        optimizer: An Optax transformation in place of AdamW and its schedule.
+        extra_loss: A function from `Outputs` to a scalar, which is added to the loss.
+        extra_weight: Its weight there.
         patch: The length of a patch.
         shared: Whether to normalise and convolve the series once, instead of each patch.
         shorten: Whether to halve the lengths when the training data is short.
@@ -43,7 +48,7 @@ class Config(MethodConfig):
             all batches.
         epsilon: Added to the variances that normalise the input and the depthwise layer.
         steps: The number of training steps. With 0, one batch updates BatchNorm's statistics.
-        anchors: The anchors in a step; with `shared`, rounded up to a multiple of 32.
+        anchors: The anchors in a step; with shared convolutions, rounded up to a multiple of 32.
         loss_offset: The rows from an anchor to each of its two neighbours in the loss.
         learning_rate: AdamW's learning rate at the start. It falls on a cosine to a tenth.
         weight_decay: AdamW's weight decay.
@@ -102,7 +107,7 @@ class Config(MethodConfig):
     outlier_gain: Annotated[float, Meta(ge=1)] = 3.0
     fit_stride: Length = 4
 
-    traced = "learning_rate", "weight_decay"
+    traced = "learning_rate", "weight_decay", "extra_weight"
     diagnostics = "participation_ratio", "entropy_rank", "active_dimensions", "top_share"
     compile_bound = True
 
@@ -138,10 +143,15 @@ class Config(MethodConfig):
         ).replace(**settings)
 
     @property
+    def convolves_series(self) -> bool:
+        """Whether the encoder takes many patches as one window. A user's takes each by itself."""
+        return self.shared and self.encoder is None
+
+    @property
     def margin(self) -> int:
         """Rows that shared convolutions read on each side of a patch."""
         spacings = zip(KERNELS, (1, 1, *self.dilations), strict=True)
-        return sum(width // 2 * spacing for width, spacing in spacings) if self.shared else 0
+        return sum(width // 2 * spacing for width, spacing in spacings) * self.convolves_series
 
     @property
     def span(self) -> int:
@@ -170,7 +180,7 @@ class Config(MethodConfig):
     @property
     def crop(self) -> int:
         """Rows that hold an anchor, or a crop's anchors, and the neighbours on both sides."""
-        return self.span + 2 * self.loss_offset + (CROP_ANCHORS - 1 if self.shared else 0)
+        return self.span + 2 * self.loss_offset + (CROP_ANCHORS - 1) * self.convolves_series
 
     @property
     def min_train_rows(self) -> int:
@@ -194,6 +204,9 @@ class Config(MethodConfig):
         if self.patch != patch:
             raise InputError("The state was fitted with another patch length. Use its config.")
         return self
+
+    def fitted_as(self, learned: Mapping[str, Any]) -> Self:
+        return self.with_patch(len(learned["patch_rows"]))
 
     def frozen(self) -> Self:
         return self if self.fusion == "plain" else self.replace(freeze=True)

@@ -4,20 +4,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tsad_common.backend import sized
 from tsad_common.chunks import map_rows
 from tsad_common.scaling import Scaling, normalise_locally, standardise
 from tsad_common.windows import Runs, gather, pad_axis, window_mean
 from vace_jax.config import Config
+from vace_jax.encoding import encode
 from vace_jax.kernels.batch_sums import BLOCK
-from vace_jax.network import Encoder, depthwise
+from vace_jax.kernels.convolutions import depthwise
 from vace_jax.state import Trained
 
 _SDS_TO_A_RANGE = 4
 
 
 def shape_view(series: Array, runs: Runs, scaling: Scaling, config: Config) -> Array:
-    """The input of shared convolutions: [T, C] with local level and spread taken out."""
+    """What the encoder sees with `shared`: [T, C] with local level and spread taken out."""
     # Measured in standard deviations, a rare switch would drown every other channel.
     sd = jnp.maximum(scaling["sd"], scaling["range"] / _SDS_TO_A_RANGE)
     wide: Scaling = {**scaling, "sd": sd}
@@ -27,21 +27,19 @@ def shape_view(series: Array, runs: Runs, scaling: Scaling, config: Config) -> A
 def embeddings(trained: Trained, series: Array, runs: Runs, config: Config) -> Array:
     """The embedding of each patch, [T, D]; meaningful where `config.span` rows fit the run."""
 
-    def encode(windows: Array) -> Array:
-        return jnp.asarray(Encoder(config).apply(trained["network"], windows))
+    def of_windows(windows: Array) -> Array:
+        return encode(trained["params"]["encoder"], trained["collections"], windows, config)[0]
 
-    def of_patches(starts: Array) -> Array:
-        return encode(gather(series, starts, config.patch))[:, 0]
-
-    if not config.shared:
-        return map_rows(of_patches, runs.fits(config.patch), sized(BLOCK))
-    z = encode(shape_view(series, runs, trained["scaling"], config)[None])[0]
-    return pad_axis(z, 0, len(series) - len(z))
+    view = shape_view(series, runs, trained["scaling"], config) if config.shared else series
+    if config.convolves_series:
+        return pad_axis(of_windows(view[None]), 0, config.span - 1)
+    fits = runs.fits(config.patch)
+    return map_rows(lambda starts: of_windows(gather(view, starts, config.patch)), fits, BLOCK)
 
 
 def channel_features(trained: Trained, series: Array, config: Config) -> Array:
-    """The depthwise layer's view of each channel's level, at both patch lengths, [T, 2, C, E]."""
-    kernel = trained["network"]["params"]["conv0"]
+    """Features of each channel's level, at both patch lengths, [T, 2, C, E]."""
+    kernel = trained["level_filters"]
     filtered = jax.nn.relu(depthwise(standardise(series, trained["scaling"]), kernel))
     means = [window_mean(filtered, patch - len(kernel) + 1) for patch in config.level_patches]
     return jnp.stack([pad_axis(x, 0, len(series) - len(x)) for x in means], axis=1)

@@ -16,19 +16,19 @@ from tsad_common.kmeans import assign, spherical_kmeans
 from tsad_common.vectors import unit
 from tsad_common.windows import Runs, pad_axis, take, window_mean
 from vace_jax.config import Config
+from vace_jax.kernels.largest import ABSENT, mean_of_largest
 from vace_jax.state import Bank, Reference
 
 _BANK_SHARE = 0.1
 _SMALLEST_CORE_SET = 500
 _BLOCK = 512
-_ABSENT = -2.0  # below every cosine
 _KMEANS_STEPS, _DRAWS_TO_A_CENTRE = 30, 8
 _SMALLEST_BATCH, _LARGEST_BATCH = 512, 8192
 # In squared standard deviations: no channel is trusted to be steadier than this.
 _LEVEL_RIDGE = 3e-5
 
 
-def direction_score(v: Array, bank: Array, k: int = 3, mask: Array | None = None) -> Array:
+def direction_score(v: Array, bank: Array, k: int | Array = 3, mask: Array | None = None) -> Array:
     """How unusual the direction of a velocity is.
 
     Over the `k` prototypes p that have the largest cosine with it:
@@ -54,16 +54,8 @@ def direction_score(v: Array, bank: Array, k: int = 3, mask: Array | None = None
     chex.assert_rank([v, bank], [1, 2])
     cosines = jnp.dot(unit(bank), unit(v), precision="highest")
     if mask is not None:
-        cosines = jnp.where(mask, cosines, _ABSENT)
-    total, taken = jnp.zeros((2,), jnp.float32)
-    # A few passes of max are several times faster than top_k on CPU.
-    for _ in range(min(k, len(bank))):
-        best = cosines.max()
-        tied = cosines == best
-        count = jnp.where(best > _ABSENT, jnp.minimum(tied.sum(dtype=best.dtype), k - taken), 0)
-        total, taken = total + count * best, taken + count
-        cosines = jnp.where(tied, _ABSENT, cosines)
-    return jnp.maximum(1 - total / jnp.maximum(taken, 1), 0)
+        cosines = jnp.where(mask, cosines, ABSENT)
+    return jnp.maximum(1 - mean_of_largest(cosines, k), 0)
 
 
 def shape_parts(reference: Reference, z: Array, config: Config, stride: int = 1) -> Parts:

@@ -70,7 +70,7 @@ def explain(state: State, series: ArrayLike, config: Config, *, segments: Segmen
     """Give the evidence against each channel at each row.
 
     The embedding mixes all channels, so this comes from the layer before it: how far each channel's
-    depthwise features lie from normal in the short patches, and the channel from what the others
+    filtered values lie from normal in the short patches, and the channel from what the others
     predict. The arguments are those of `score`.
 
     Returns:
@@ -115,5 +115,5 @@ def _channel_parts(state: State, chunk: Array, config: Config) -> Parts:
 def _checked(
     state: State, series: ArrayLike, segments: Segments, config: Config
 ) -> tuple[Array, Runs, Config]:
-    config = config.with_patch(len(state["patch_rows"]))
+    config = config.fitted_as(state)
     return *checked_for_scoring(state, series, segments, config), config

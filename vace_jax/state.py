@@ -59,13 +59,18 @@ class Trained(TypedDict):
 
     Attributes:
         scaling: The statistics of each channel in training.
-        network: The `params` and `batch_stats` of the `Encoder`.
+        params: The parameters of the `encoder`.
+        collections: Its other Flax variables, such as `batch_stats`.
+        level_filters: What makes features of each channel's level, [7, C, E]: the depthwise layer's
+            filters, or random ones if the encoder has no such layer.
         patch_rows: As many entries as a patch has rows after any shortening. Scoring must know that
             number while it is traced, so it is kept as a shape.
     """
 
     scaling: Scaling
-    network: dict[str, Params]
+    params: Params
+    collections: Params
+    level_filters: Array
     patch_rows: Array
 
 

@@ -1,31 +1,74 @@
-"""The one place that chooses by backend."""
+"""Choosing between the forms of a computation: by the platform that is lowered for, or plain."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from jax import Array, lax
+from jax import lax
 
-_ACCELERATOR_FACTOR = 16
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+# `jit` traces again when either of these changes.
+_plain = jax.make_user_context(False)
+_platform = jax.make_user_context(None)
 
 
-def sized(for_cache: int) -> int:
-    """A block size that suits a CPU's cache; on an accelerator, a far larger one."""
-    return for_cache if on_cpu() else for_cache * _ACCELERATOR_FACTOR
+def plain_kernels() -> contextlib.AbstractContextManager[None]:
+    """Within this context, every network is computed by its plain formulas.
 
+    The fast kernels have hand-written backward passes, and are for float32. The plain forms give
+    the same values more slowly, and work with `jax.jvp`, `jax.hessian` and bfloat16.
 
-def map_in_cache(function: Callable[[Any], Any], entries: Any) -> Any:
-    """`function` on each of `entries`: in turn on a CPU, and many at once on an accelerator."""
-    return lax.map(function, entries, batch_size=None if on_cpu() else _ACCELERATOR_FACTOR)
-
-
-def stored(x: Array) -> Array:
-    """A finite `x`, computed once. On a CPU, XLA redoes sums and products for each of their users.
-
-    It ignores `optimization_barrier` there, but it never redoes a division.
+    Examples:
+        >>> with plain_kernels():
+        ...     is_plain()
+        True
     """
-    return x / (1 + 0 * x) if on_cpu() else x
+    return _plain(True)
+
+
+def is_plain() -> bool:
+    """Whether `plain_kernels` is in force."""
+    return _plain.value
+
+
+@contextlib.contextmanager
+def only_for(platform: str) -> Iterator[None]:
+    """Promise that what is traced here runs on `platform`, which spares tracing the other forms."""
+    with _platform(platform):
+        yield
+
+
+def by_platform(cpu: Callable[..., Any], other: Callable[..., Any], *arguments: Any) -> Any:
+    """`cpu(*arguments)` in code that is lowered for a CPU, and else `other(*arguments)`."""
+    if _platform.value is None:
+        return lax.platform_dependent(*arguments, cpu=cpu, default=other)
+    return (cpu if _platform.value == "cpu" else other)(*arguments)
+
+
+def per_platform(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, traced once for a CPU and once for the others.
+
+    Around a gradient this is far quicker than differentiating each choice inside it.
+    """
+    return by_platform(only_for("cpu")(function), only_for("accelerator")(function), *arguments)
+
+
+def kernel_or_plain(kernel: Callable[..., Any], plain: Callable[..., Any], *arguments: Any) -> Any:
+    """`kernel(*arguments)` on a CPU; `plain` on an accelerator, and under `plain_kernels`."""
+    return plain(*arguments) if is_plain() else by_platform(kernel, plain, *arguments)
+
+
+def default_platform() -> str:
+    """Where a program runs that the host starts now. Traced code must not ask."""
+    chosen = jax.config.values["jax_default_device"] or jax.default_backend()
+    return getattr(chosen, "platform", chosen)
+
+
+def quick_compiling() -> dict[str, Any]:
+    """XLA options that halve a CPU's compile time, but can slow recurrent networks as much."""
+    if default_platform() != "cpu":
+        return {}
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    if jax.__version_info__ < (0, 11):  # the option is gone from later versions
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options

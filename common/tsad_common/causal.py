@@ -13,13 +13,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from tsad_common.alarms.stuck import STUCK_ROWS, raised_blame, raised_scores
+from tsad_common.alarms.stuck import STUCK_ROWS, live_channels, raised_blame, raised_scores
 from tsad_common.chunks import Context, map_rows
 from tsad_common.config import MethodConfig
 from tsad_common.contract import Segments, checked_for_scoring
-from tsad_common.evidence import Relation
+from tsad_common.evidence import Relation, fit_relation
 from tsad_common.nn.weights import Params
 from tsad_common.scaling import Scaling, standardise
+from tsad_common.training.rows import TrainingRows
+from tsad_common.training.state import TrainState
 from tsad_common.windows import Runs, any_ahead, pad_axis, past_windows, trailing_mean, warm_up
 
 Judge = Callable[[Any, Array, Any], Any]
@@ -58,14 +60,27 @@ class Autoencoder(TypedDict):
     Attributes:
         scaling: The statistics of each channel in training.
         params: The parameters of the `encoder` and of the `decoder`.
+        collections: The encoder's other Flax variables, such as `batch_stats`.
         relation: How the channels move together.
         live: Which channels never stood still in training, and so can be found stuck, [C].
     """
 
     scaling: Scaling
-    params: dict[str, Params]
+    params: Params
+    collections: Params
     relation: Relation
     live: Array
+
+
+def autoencoder_of(run: TrainState, rows: TrainingRows) -> Autoencoder:
+    """The network of `run`, with what its training `rows` say about the channels."""
+    return Autoencoder(
+        scaling=rows.scaling,
+        params=run.params,
+        collections=run.statistics["collections"],
+        relation=fit_relation(rows.inputs, rows.runs.fits(1) & ~rows.held),
+        live=live_channels(rows.values, rows.runs),
+    )
 
 
 def windows_at(rows: Array, scaling: Scaling, values: Array, runs: Runs, width: int) -> Array:

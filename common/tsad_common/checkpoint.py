@@ -4,147 +4,126 @@ The manifest names the checkpoint's folder, and is replaced last and in one step
 stops, the model on disk is therefore the whole old one or the whole new one.
 """
 
-import contextlib
 import hashlib
 import json
 import re
 import shutil
-import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from tsad_common.errors import InputError
 from tsad_common.files import PathLike, replacing
+from tsad_common.migration import from_format_1
+from tsad_common.stored_trees import outlined, rebuilt, shaped_like
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "tsad-model.json"
 _ARRAYS = re.compile(r"arrays-[0-9a-f]{32}")
 
 
-def save(
-    path: PathLike, state: Mapping[str, Any], metadata: Mapping[str, Any] | None = None
-) -> None:
+class Saved(NamedTuple):
+    """What a folder holds.
+
+    Attributes:
+        state: The tree, in today's layout.
+        metadata: What was saved beside it.
+        as_written: The tree before any migration.
+    """
+
+    state: Any
+    metadata: dict[str, Any]
+    as_written: Any
+
+
+def save(path: PathLike, state: Any, metadata: Mapping[str, Any] | None = None) -> None:
     """Write a state to a folder. A failure leaves any model there as it was.
 
     Args:
         path: The folder, which is made if need be. A model that it holds is replaced.
-        state: Nested dictionaries of arrays, as a method's `fit` returns them.
+        state: Any pytree of arrays, such as a method's state, a run or an Optax state.
         metadata: Anything that JSON can hold, to keep in the folder's `tsad-model.json`.
 
     Raises:
         InputError: If the state holds NaN or infinite values, or `path` is a file.
     """
-    folder = Path(path).resolve()
-    arrays = jax.tree.map(np.asarray, dict(state))
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(arrays)):
+    folder, (outline, arrays) = Path(path).resolve(), outlined(state)
+    if not all(np.isfinite(array).all() for array in arrays):
         raise InputError("The state holds NaN or infinite values, so it was not saved.")
     if folder.is_file():
         raise InputError(f"{path} is a file, but a model is a folder. Choose another name.")
     name, metadata = f"arrays-{uuid.uuid4().hex}", dict(metadata or {})
+    numbered = {str(number): array for number, array in enumerate(arrays)}
     content = {"format_version": FORMAT_VERSION, "arrays": name, "metadata": metadata}
-    manifest = json.dumps({**content, "sha256": _digest(arrays, metadata)}, indent=2)
+    content |= {"sha256": _checksum(numbered, [metadata, outline]), "outline": outline}
+    manifest = json.dumps(content, indent=1)
     folder.mkdir(parents=True, exist_ok=True)
     with replacing(folder / MANIFEST) as scratch:
         scratch.write_text(manifest, encoding="utf-8")
-        _checkpointer().save(folder / name, arrays)
+        _checkpointer().save(folder / name, {"count": len(arrays), "arrays": numbered})
     for old in folder.iterdir():
         if _ARRAYS.match(old.name) and old.name != name:
             shutil.rmtree(old, ignore_errors=True)
 
 
-def load(path: PathLike) -> Any:
-    """Read the state that `save` wrote. No code from the folder is run.
+def load(path: PathLike, like: Any = None) -> Any:
+    """Read the state that `save` wrote. Nothing that the folder names is imported or run.
 
     Args:
         path: The folder.
+        like: A tree whose containers to put the arrays in. Dictionaries, lists, tuples, runs and
+            Optax's states come back without it. Any other container comes back as a dictionary.
 
     Returns:
         The state, as NumPy arrays, whatever devices it was saved from.
 
     Raises:
-        InputError: If the folder holds no model, a damaged one, or one in a newer format.
+        InputError: If the folder holds no model, a damaged one, or one in a newer format; or if
+            `like` has other names or shapes.
     """
-    return load_with_metadata(path)[0]
+    state = read(path).state
+    return state if like is None else shaped_like(like, state)
 
 
-def load_with_metadata(path: PathLike) -> tuple[Any, dict[str, Any]]:
-    """The state and the metadata that `save` wrote."""
+def read(path: PathLike) -> Saved:
+    """All that `save` wrote."""
     folder = Path(path).resolve()
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{path} is not a model: it has no {MANIFEST}. Give a saved model folder.")
     damaged = InputError(f"The model at {path} is damaged. Restore it from a copy or fit it again.")
     try:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-        newer = manifest["format_version"] > FORMAT_VERSION
+        newer = (version := manifest["format_version"]) > FORMAT_VERSION
     except (ValueError, KeyError, TypeError) as error:
         raise damaged from error
     if newer:
         raise InputError(
-            f"The model at {path} has format {manifest['format_version']}, newer than the format "
-            f"{FORMAT_VERSION} that this version reads. Upgrade tsad-jax."
+            f"The model at {path} has format {version}, newer than the format {FORMAT_VERSION} "
+            "that this version reads. Upgrade tsad-jax."
         )
     if not _ARRAYS.fullmatch(str(manifest.get("arrays"))):
         raise damaged
     try:
-        arrays = _checkpointer().restore(folder / manifest["arrays"])
-        whole = _digest(arrays, manifest["metadata"]) == manifest["sha256"]
+        found, metadata = _checkpointer().restore(folder / manifest["arrays"]), manifest["metadata"]
+        if version == 1 and _checksum(found, metadata) == manifest["sha256"]:
+            return Saved(from_format_1(found), metadata, found)
+        numbered, outline = found["arrays"], manifest["outline"]
+        if _checksum(numbered, [metadata, outline]) == manifest["sha256"]:
+            state = rebuilt(outline, [numbered[str(i)] for i in range(found["count"])])
+            return Saved(state, metadata, state)
     except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception included
         raise damaged from error
-    if not whole:
-        raise damaged
-    return arrays, manifest["metadata"]
+    raise damaged
 
 
-class Checkpoints:
-    """Pass as the `progress` of a `fit` to keep its training state in a folder.
-
-    The weights, the optimiser's state and the losses are saved from time to time. A fit that finds
-    them goes on from there, and ends as if it had never stopped. Not for `vmap`.
-
-    Args:
-        path: The folder.
-        key: The random key of the fit. A checkpoint of another key is ignored.
-        identity: Text that names the data and the settings. A checkpoint of another identity is
-            ignored.
-        seconds: The time from one save to the next.
-    """
-
-    def __init__(self, path: PathLike, key: Any, identity: str = "", seconds: float = 60.0) -> None:
-        self.path, self.identity, self.seconds = Path(path), identity, seconds
-        self.key, self._last = np.asarray(jax.random.key_data(key)), time.monotonic()
-
-    def __call__(self, done: int, total: int) -> bool:
-        """Say whether a save is due."""
-        return time.monotonic() - self._last >= self.seconds
-
-    def keep(self, leaves: list[Any]) -> None:
-        """Save the arrays of the training loop. The fit calls this."""
-        loop = {str(i): leaf for i, leaf in enumerate(leaves)}
-        save(self.path, {"key": self.key, "loop": loop}, {"identity": self.identity})
-        self._last = time.monotonic()
-
-    def discard(self) -> None:
-        """Remove what was kept, and the folder above it if that is then empty."""
-        shutil.rmtree(self.path, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            self.path.parent.rmdir()
-
-    def resume(self, like: list[Any]) -> list[Any] | None:
-        """The saved arrays, if they are this fit's and have the shapes of `like`; else None."""
-        self._last = time.monotonic()
-        try:
-            arrays, metadata = load_with_metadata(self.path)
-        except InputError:
-            return None
-        if metadata != {"identity": self.identity} or (arrays["key"] != self.key).any():
-            return None
-        kept = [arrays["loop"][str(i)] for i in range(len(arrays["loop"]))]
-        return kept if [x.shape for x in kept] == [x.shape for x in like] else None
+def digest(tree: Any, notes: Any) -> str:
+    """A hash of a pytree, and of `notes` that JSON can hold."""
+    outline, arrays = outlined(tree)
+    return _checksum(dict(enumerate(arrays)), [notes, outline])
 
 
 def _checkpointer() -> Any:
@@ -153,9 +132,9 @@ def _checkpointer() -> Any:
     return ocp.PyTreeCheckpointer()
 
 
-def _digest(arrays: Any, metadata: Any) -> str:
-    digest = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
+def _checksum(arrays: Any, notes: Any) -> str:
+    found = hashlib.sha256(json.dumps(notes, sort_keys=True).encode())
     for keys, leaf in jax.tree.leaves_with_path(arrays):
         name = "/".join(str(key.key) for key in keys)
-        digest.update(f"{name}{leaf.shape}{leaf.dtype}".encode() + leaf.tobytes())
-    return digest.hexdigest()
+        found.update(f"{name}{leaf.shape}{leaf.dtype}".encode() + leaf.tobytes())
+    return found.hexdigest()

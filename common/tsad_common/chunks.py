@@ -5,6 +5,7 @@ that much context makes the chunked result equal to the whole one, whatever the 
 The other functions here are built on one loop, `scan_blocks`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,11 +13,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tsad_common.backend import sized
-from tsad_common.windows import Runs, take
+from tsad_common.backend import by_platform
+from tsad_common.windows import Runs, pad_axis, take
 
 CONTEXTS_TO_A_CHUNK = 4
 _FEWEST_ROWS, _MOST_ROWS = 4, 1024
+_BLOCKS_TOGETHER = 16  # on an accelerator
 
 
 class Context(NamedTuple):
@@ -27,11 +29,26 @@ class Context(NamedTuple):
 
 
 def scan_blocks(function: Callable[[Any], Any], blocks: Any, live: Array) -> tuple[Any, Any]:
-    """Call `function` on each entry of `blocks` in turn. Those not `live` give zeros for free.
+    """Call `function` on each entry of `blocks`. Those not `live` give zeros.
 
-    The function returns a pair of pytrees. The first ones are stacked, and the second summed.
+    The function returns a pair of pytrees. The first ones are stacked, and the second summed. A
+    block should fit a CPU's cache. A CPU takes them in turn, and an accelerator many at once.
     """
-    function = jax.jit(function)  # traced once, for its shapes and for the loop
+    function = jax.jit(function)  # traced once, for its shapes and for each platform's loop
+    if len(live) == 1:
+        return blocks_in_turn(function, blocks, live)
+    loops = (functools.partial(loop, function) for loop in (blocks_in_turn, _blocks_together))
+    return by_platform(*loops, blocks, live)
+
+
+def map_in_cache(function: Callable[[Any], Any], entries: Any) -> Any:
+    """`function` on each of `entries`: in turn on a CPU, and many at once on an accelerator."""
+    in_turn = functools.partial(lax.map, jax.jit(function))
+    return by_platform(in_turn, functools.partial(in_turn, batch_size=_BLOCKS_TOGETHER), entries)
+
+
+def blocks_in_turn(function: Callable[[Any], Any], blocks: Any, live: Array) -> tuple[Any, Any]:
+    """`scan_blocks` of a jitted `function` as a CPU does it. Blocks not `live` cost nothing."""
     nothing, zero = zeros_like_result(function, jax.tree.map(lambda x: x[0], blocks))
 
     def add(total: Any, block: Any) -> tuple[Any, Any]:
@@ -65,12 +82,9 @@ def map_rows(function: Callable[[Array], Any], wanted: Array, size: int) -> Any:
     """
     rows, flags = _in_blocks(wanted, size)
     results, _ = scan_blocks(lambda rows: (function(rows), None), rows, flags.any(axis=1))
-
-    def join(x: Array) -> Array:
-        x = x.reshape(-1, *x.shape[2:])[: len(wanted)]
-        return jnp.where(wanted.reshape(-1, *[1] * (x.ndim - 1)), x, 0)
-
-    return jax.tree.map(join, results)
+    return jax.tree.map(
+        lambda x: _only(wanted, x.reshape(-1, *x.shape[2:])[: len(wanted)]), results
+    )
 
 
 def sum_rows(function: Callable[[Array, Array], Any], wanted: Array, size: int) -> Any:
@@ -80,13 +94,13 @@ def sum_rows(function: Callable[[Array, Array], Any], wanted: Array, size: int) 
 
 
 def block_size(per_row: int, budget: int = 1 << 20) -> int:
-    """A power of two of rows, from 4 to 1,024 on a CPU, that need about `budget` values."""
-    return sized(min(1 << (max(budget // per_row, _FEWEST_ROWS).bit_length() - 1), _MOST_ROWS))
+    """A power of two of rows, from 4 to 1,024, that need about `budget` values."""
+    return min(1 << (max(budget // per_row, _FEWEST_ROWS).bit_length() - 1), _MOST_ROWS)
 
 
 def chunk_size(in_cache: int, context: Context) -> int:
     """Rows to a chunk: few enough to stay `in_cache`, and many enough to dwarf the `context`."""
-    return max(sized(in_cache), CONTEXTS_TO_A_CHUNK * sum(context))
+    return max(in_cache, CONTEXTS_TO_A_CHUNK * sum(context))
 
 
 def map_chunks(
@@ -134,6 +148,26 @@ def map_chunks(
 def zeros_like_result(function: Callable[..., Any], *arguments: Any) -> Any:
     """Zeros in the shapes of what `function` would return, without running it."""
     return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arguments))
+
+
+def _blocks_together(function: Callable[[Any], Any], blocks: Any, live: Array) -> tuple[Any, Any]:
+    count = len(live)
+    groups = -(-count // _BLOCKS_TOGETHER)
+    size = -(-count // groups)
+
+    def several(group: tuple[Any, Array]) -> tuple[Any, Any]:
+        own, shares = jax.tree.map(lambda x: _only(group[1], x), jax.vmap(function)(group[0]))
+        return own, jax.tree.map(lambda x: x.sum(axis=0), shares)
+
+    slots = jnp.arange(groups * size).reshape(groups, size)
+    flags = pad_axis(live, 0, slots.size - count).reshape(slots.shape)
+    grouped = jax.tree.map(lambda x: take(x, slots), blocks), flags
+    stacked, total = blocks_in_turn(jax.jit(several), grouped, flags.any(axis=1))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], stacked), total
+
+
+def _only(wanted: Array, x: Array) -> Array:
+    return jnp.where(wanted.reshape(-1, *[1] * (x.ndim - 1)), x, jnp.zeros_like(x))
 
 
 def _in_blocks(wanted: Array, size: int) -> tuple[Array, Array]:

@@ -2,11 +2,12 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 from msgspec import Meta
 
+from tsad_common.backend import quick_compiling
 from tsad_common.chunks import Context
 from tsad_common.validation import Validated
 
@@ -26,6 +27,7 @@ class MethodConfig(Validated, ABC):
         traced: The settings that `fit` also takes in `hyper`. They do not affect scoring.
         extras: The functions beyond the contract that `Detector` may call.
         diagnostics: The names in `FitInfo.diagnostics`, which a study may take as metrics.
+        trains: Whether `fit` takes `start`, `validation` and `callback`.
         takes_skip: Whether `score` takes `skip`, a number of first rows that are only context.
         compile_bound: Whether the method runs no faster for the compiler's costlier optimisations.
     """
@@ -33,6 +35,7 @@ class MethodConfig(Validated, ABC):
     traced: ClassVar[tuple[str, ...]] = ()
     extras: ClassVar[tuple[str, ...]] = ()
     diagnostics: ClassVar[tuple[str, ...]] = ()
+    trains: ClassVar[bool] = False
     takes_skip: ClassVar[bool] = False
     compile_bound: ClassVar[bool] = False
 
@@ -72,7 +75,15 @@ class MethodConfig(Validated, ABC):
 
     def settings(self) -> dict[str, Any]:
         """The form in which models and jobs store these settings, and which `replace` takes."""
-        return dataclasses.asdict(self)
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def parts(self) -> dict[str, Any]:
+        """The settings that are the user's own code. `settings` leaves them out."""
+        return {}
+
+    def compiler_options(self) -> dict[str, Any]:
+        """What to tell XLA when the host compiles this method for the default device."""
+        return quick_compiling() if self.compile_bound and not self.parts() else {}
 
     def hyper(self) -> dict[str, float]:
         """The values of the `traced` settings."""
@@ -80,7 +91,7 @@ class MethodConfig(Validated, ABC):
 
     def static(self) -> Self:
         """These settings with the `traced` ones at their defaults, which share one program."""
-        return self.replace(**type(self)().hyper())
+        return self.replace(**{name: getattr(type(self)(), name) for name in self.hyper()})
 
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
         """These settings, with windows shortened where the training runs call for it.
@@ -88,6 +99,10 @@ class MethodConfig(Validated, ABC):
         Args:
             run_lengths: The number of rows in each run of the training data.
         """
+        return self
+
+    def fitted_as(self, learned: Mapping[str, Any]) -> Self:
+        """These settings as `suited_to` left them for a state, or for a run's statistics."""
         return self
 
     def frozen(self) -> Self:

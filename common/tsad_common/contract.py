@@ -2,16 +2,18 @@
 
 import enum
 from collections.abc import Mapping
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, Self, TypedDict
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from tsad_common.config import MethodConfig
 from tsad_common.errors import FitError, InputError
 from tsad_common.scaling import Scaling
+from tsad_common.training.state import Terms, TrainState
 from tsad_common.validation import refuse_unknown
 from tsad_common.windows import Runs, find_runs
 
@@ -72,11 +74,16 @@ class FitInfo(NamedTuple):
     Attributes:
         status: How the fit ended, as a `Status`.
         diverged_at: The training step that diverged, counting from 1, or 0.
-        losses: The loss of each training step, and 0 for steps that were not taken.
+        losses: The loss of each training step, which is `terms["loss"]`.
         held_out_scores: The score of each training row by a model that had not seen it, [T]. These
             set the threshold.
         held_out_mask: Which rows have such a score, [T].
         diagnostics: The method's own scalars, by name.
+        terms: The curve of the loss, and of each of its terms without its weight, [steps]. Under
+            `jit` or `vmap` a shape cannot follow the data, so a curve may go on with zeros.
+        validation: The same curves for the `validation` rows, if there were any.
+        steps: The number of steps that this fit took.
+        run: The network and its optimiser, for `calibrate` or `fit(start=)`; else None.
     """
 
     status: Array
@@ -85,11 +92,23 @@ class FitInfo(NamedTuple):
     held_out_scores: Array
     held_out_mask: Array
     diagnostics: dict[str, Array]
+    terms: Terms
+    validation: Terms
+    steps: Array
+    run: TrainState | None
 
     @property
     def ok(self) -> Array:
         """Whether the state is sound."""
         return self.status == Status.OK
+
+    def trimmed(self) -> Self:
+        """This, with its curves cut to the steps that were taken. For one fit, not traced."""
+        if (steps := int(self.steps)) == len(self.losses):
+            return self
+        curves = self.losses, self.terms, self.validation
+        losses, terms, validation = jax.tree.map(lambda x: np.asarray(x)[:steps], curves)
+        return self._replace(losses=losses, terms=terms, validation=validation)
 
     def raise_if_failed(self) -> None:
         """Raise `FitError` unless the state is sound. For one fit, outside traced code."""
@@ -97,37 +116,38 @@ class FitInfo(NamedTuple):
             raise FitError(_FAILURES[Status(int(self.status))].format(step=int(self.diverged_at)))
 
 
-def fit_status(
+def fit_info(
     state: State,
     train: Array,
+    held_out: Array,
+    has_score: Array,
     long_enough: Array,
-    diverged_at: Array,
+    *,
     collapsed: Array | bool = False,
-) -> Array:
-    """Say how a fit ended, for `FitInfo.status`. Safe in traced code.
+    diagnostics: dict[str, Array] | None = None,
+    run: TrainState | None = None,
+) -> FitInfo:
+    """Say how a calibration ended. Safe in traced code.
 
     Args:
         state: The fitted state, which must be finite.
         train: The training rows from `checked_series`, [T, C], which must be finite.
+        held_out: Each training row's score by a model that had not seen it, [T].
+        has_score: Which rows have such a score, [T].
         long_enough: Whether some run was long enough to train on.
-        diverged_at: The step that diverged, or 0, from `run_steps`.
         collapsed: Whether the embeddings all coincide.
+        diagnostics: The method's own scalars.
+        run: The trained network, if there is one.
 
     Returns:
-        A scalar that holds the first `Status` that applies, or `Status.OK` if nothing went wrong.
+        A `FitInfo` without curves. Its status is the first `Status` that applies.
     """
-    finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in jax.tree.leaves(state)])).all()
-    faults = [~long_enough, ~jnp.isfinite(train).all(), diverged_at > 0, ~finite, collapsed]
-    return jnp.select(faults, [int(status) for status in _FAILURES], int(Status.OK))
-
-
-def untrained_info(
-    state: State, train: Array, held_out: Array, has_score: Array, long_enough: Array
-) -> FitInfo:
-    """The `FitInfo` of a method that takes no training steps."""
-    held_out, never = jnp.where(has_score, held_out, 0), jnp.zeros((), jnp.int32)
-    status = fit_status(state, train, long_enough, never)
-    return FitInfo(status, never, jnp.zeros(0), held_out, has_score, {})
+    finite = jnp.isfinite(jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(state)])).all()
+    faults: list[ArrayLike] = [~long_enough, ~jnp.isfinite(train).all(), False, ~finite, collapsed]
+    status = jnp.select(faults, [int(status) for status in _FAILURES], int(Status.OK))
+    held_out, zero = jnp.where(has_score, held_out, 0), jnp.zeros((), jnp.int32)
+    found = diagnostics or {}
+    return FitInfo(status, zero, jnp.zeros(0), held_out, has_score, found, {}, {}, zero, run)
 
 
 def require_rows(given: int, needed: int, purpose: str) -> None:
@@ -196,5 +216,5 @@ def checked_for_scoring(
 def resolve_hyper(config: MethodConfig, hyper: Hyper | None) -> dict[str, Array]:
     """The values of the `traced` settings, from `hyper` where it has them, else from `config`."""
     refuse_unknown("hyper entry", hyper or {}, config.traced)
-    values = {**config.hyper(), **(hyper or {})}
+    values = {**{name: getattr(config, name) for name in config.traced}, **(hyper or {})}
     return {name: jnp.asarray(value, jnp.float32) for name, value in values.items()}

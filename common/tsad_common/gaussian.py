@@ -5,6 +5,7 @@ from typing import TypedDict
 import chex
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from tsad_common.linalg import gram_factor, whitener
 
@@ -22,7 +23,7 @@ class Gaussian(TypedDict):
 
 
 def fit_gaussian(
-    z: Array, mask: Array | None = None, *, ridge: float = 1e-6, shrinkage: float = 0.0
+    z: Array, mask: Array | None = None, *, ridge: ArrayLike = 1e-6, shrinkage: ArrayLike = 0.0
 ) -> tuple[Array, Array]:
     """Fit a Gaussian to embeddings, for `mahalanobis_score`.
 
@@ -53,7 +54,8 @@ def fit_gaussian(
     count = jnp.maximum(keep.sum(dtype=jnp.int32), 1)
     mean = jnp.where(keep, z, 0).sum(axis=0) / count
     centred = jnp.where(keep, z - mean[None], 0) / jnp.sqrt(count)
-    floor = ridge + shrinkage * jnp.sum(centred**2) / z.shape[1] if shrinkage else ridge
+    # Scaled before it is squared, so that huge values do not overflow where it is 0.
+    floor = ridge + jnp.sum(shrinkage * centred * centred) / z.shape[1]
     added = jnp.sqrt(floor) * jnp.eye(z.shape[1], dtype=centred.dtype)
     return mean, gram_factor(jnp.vstack([centred, added]))
 

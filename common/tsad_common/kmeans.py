@@ -73,7 +73,8 @@ def spherical_kmeans(
 
     start = _spread_start(take(x, batches[0]), draws[-k:])
     (centres, _), _ = lax.scan(step, (start, jnp.zeros_like(start)), batches[1:])
-    return jnp.where(used[:, None], centres, 0)
+    spoilt = jnp.isnan(x).any(axis=1).any(where=mask)  # even if no batch drew that vector
+    return jnp.where(used[:, None], jnp.where(spoilt, jnp.nan, centres), 0)
 
 
 def assign(x: Array, centres: Array, used: Array) -> Array:

@@ -15,6 +15,8 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 
+from tsad_common.backend import by_platform
+
 _SMALL_FACTOR = 128
 
 
@@ -60,7 +62,7 @@ def principal_axes(chol: Array) -> tuple[Array, Array]:
 
 
 def _one_at_a_time(factorise: Callable[..., Any], *matrices: Array) -> Any:
-    return lax.platform_dependent(*matrices, cpu=sequential_vmap(factorise), default=factorise)
+    return by_platform(sequential_vmap(factorise), factorise, *matrices)
 
 
 def _product(*matrices: Array) -> Array:

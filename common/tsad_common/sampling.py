@@ -6,6 +6,8 @@ from jax import Array
 
 from tsad_common.windows import take
 
+_STEPS_TO_A_KEY = 64
+
 
 def uniform(key: Array, *shape: int) -> Array:
     """Draws from [0, 1). They are float32 in JAX's 64-bit mode too, so a seed gives one model."""
@@ -19,6 +21,13 @@ def pick(fractions: Array, allowed: Array) -> Array:
     return jnp.searchsorted(counts, ranks, side="right")
 
 
+def draws_of_step(key: Array, step: Array | int | None, size: int) -> Array:
+    """The `uniform` draws, [size], of batch number `step` in the endless stream of `key`."""
+    page, line = jnp.divmod(0 if step is None else step, _STEPS_TO_A_KEY)
+    page_key = jnp.where(page == 0, key, jax.random.fold_in(key, page))
+    return uniform(page_key, _STEPS_TO_A_KEY, size)[line]
+
+
 def evenly(allowed: Array, capacity: int) -> tuple[Array, Array]:
     """All the `allowed` [T] indices, or `capacity` spread evenly; and which entries are real."""
     count, slots = jnp.minimum(allowed.sum(), capacity), jnp.arange(capacity)
@@ -30,7 +39,7 @@ def batches_per_epoch(allowed: Array, size: int) -> Array:
     return jnp.maximum(-(-allowed.sum() // size), 1)
 
 
-def epoch_batch(key: Array, allowed: Array, step: Array, size: int) -> tuple[Array, Array]:
+def epoch_batch(key: Array, allowed: Array, step: Array | int, size: int) -> tuple[Array, Array]:
     """Batch number `step` of reshuffled epochs over `allowed` [T]: indices and a mask, [size]."""
     epoch, batch = jnp.divmod(step, batches_per_epoch(allowed, size))
     order = uniform(jax.random.fold_in(key, epoch), len(allowed))

@@ -25,11 +25,14 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 
 @dataclasses.dataclass(frozen=True)
 class Validated:
-    """A frozen dataclass whose fields are checked, and converted so that equal ones hash alike."""
+    """A frozen dataclass whose fields are checked, and converted so that equal ones hash alike.
+
+    A field with `hash=False` may hold any object, such as a Flax module, and is left as it is.
+    """
 
     def __post_init__(self) -> None:
         hints = _hints(type(self), include_extras=True)
-        for name in (field.name for field in dataclasses.fields(self)):
+        for name in (field.name for field in dataclasses.fields(self) if field.hash is None):
             object.__setattr__(self, name, checked(name, getattr(self, name), hints[name]))
 
     def replace(self, /, **settings: Any) -> Self:
@@ -65,6 +68,16 @@ _hints: Any = functools.cache(typing.get_type_hints)
 def _builtin(value: Any, info: kinds.Type) -> Any:
     """Arrays, and text such as ".5" or "1,2", as the Python values that msgspec takes."""
     value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(info, kinds.UnionType) and info.includes_none and len(info.types) == 2:
+        (inner,) = (kind for kind in info.types if not isinstance(kind, kinds.NoneType))
+        as_text = isinstance(value, str) and not isinstance(
+            inner, kinds.StrType | kinds.LiteralType
+        )
+        return (
+            None
+            if value is None or (as_text and value.lower() == "none")
+            else _builtin(value, inner)
+        )
     if isinstance(info, kinds.VarTupleType):
         parts = value.strip("()[]").split(",") if isinstance(value, str) else value
         return [_builtin(part, info.item_type) for part in parts]

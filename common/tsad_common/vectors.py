@@ -16,5 +16,5 @@ def safe_sqrt(x: Array) -> Array:
 def unit(v: Array) -> Array:
     """`v` scaled to length 1 along its last axis. Zero stays zero, with a zero gradient."""
     square = jnp.sum(v**2, axis=-1, keepdims=True)
-    nonzero = square > _ZERO_SQUARE
-    return jnp.where(nonzero, v * lax.rsqrt(jnp.where(nonzero, square, 1)), 0)
+    zero = square <= _ZERO_SQUARE  # false for NaN, which is thus passed on
+    return jnp.where(zero, 0, v * lax.rsqrt(jnp.where(zero, 1, square)))

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 from measuring import Row, command, compiled, memory, seconds, series
 
-from tsad_common.backend import on_cpu
+from tsad_common.backend import default_platform
 from tsad_jax import Detector
 from tsad_jax.benchmark.datasets import Series
 from tsad_jax.benchmark.jobs import Job, Variant, run_jobs
@@ -34,7 +34,7 @@ def functions(method: str, preset: str, rows: int, channels: int) -> Iterator[Ro
     row, (state, _) = compiled(lambda k, x: module.fit(k, x, config), key, x[:_TRAIN_ROWS])
     yield row | {"part": "fit"}
     row, scores = compiled(lambda state, x: module.score(state, x, config), state, x)
-    if not on_cpu():
+    if default_platform() != "cpu":
         with jax.default_device(jax.devices("cpu")[0]):
             expected = np.asarray(module.score(jax.device_get(state), x, config))
         gap = np.abs(np.asarray(scores) - expected).max() / np.abs(expected).max()
@@ -83,7 +83,7 @@ def seeds(method: str) -> Iterator[Row]:
     def run(count: int) -> float:
         return seconds(lambda: [done.row["VUS-PR"] for done in run_jobs(labelled, jobs[:count])])
 
-    first = run(10 if not on_cpu() else 1) + run(1)
+    first = run(10 if default_platform() != "cpu" else 1) + run(1)
     one, ten = np.mean([run(1) for _ in range(3)]), run(10)
     yield {"compile": first - 2 * one, "run": ten, "peer": 10 * one, "note": "ten single runs"}
 

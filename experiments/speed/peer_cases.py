@@ -51,7 +51,7 @@ def vace(path: str, checkout: str, python: str) -> Iterator[Row]:
 def oraclead(channels: int, python: str | None) -> Iterator[Row]:
     """The published network, and then `default` against that in PyTorch."""
     config, peer = oraclead_jax.Config.paper(), _peer_times("oraclead", channels, python)
-    yield from _network(oraclead_jax, series(_WINDOWS, channels), np.False_, peer)
+    yield from _network(oraclead_jax, series(_WINDOWS, channels), np.int32(_WINDOWS), peer)
     fitted = Detector("oraclead").fit(long := series(23_700, channels))
     run = fitted.seconds_.fitting + seconds(lambda: fitted.decision_function(long))
     whole = len(long) * (config.epochs * peer["training"] + peer["scoring"])
@@ -85,7 +85,7 @@ def _network(module: Any, x: Any, last_field: Any, peer: Row) -> Generator[Row, 
         return jax.lax.scan(lambda s, _: module.train_step(s, batch, config), state, length=steps)
 
     # Medians of three calls, as the peer's are.
-    training, _ = compiled(train, module.init(key, x.shape[1], config), batch, calls=3)
+    training, _ = compiled(train, module.init(key, x, config), batch, calls=3)
     state, _ = module.fit(key, x[:400], config.replace(epochs=1))
     scoring, _ = compiled(lambda s, x: module.score(s, x, config), state, x, calls=3)
     # A backward pass needs twice the products of a forward one. Those that we redo do not count.

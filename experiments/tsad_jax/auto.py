@@ -1,8 +1,8 @@
 """auto: the product of four kinds of evidence, each calibrated on held-out training rows."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,11 @@ from tsad_common.alarms.stuck import live_channels, raised_blame, raised_scores
 from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.chunks import Context, map_chunks
 from tsad_common.config import MethodConfig
-from tsad_common.contract import FitInfo, Hyper, Segments
+from tsad_common.contract import FitInfo, Segments
 from tsad_common.sampling import evenly
 from tsad_common.scaling import Scaling, quartiles, standardise
-from tsad_common.training import Progress
+from tsad_common.training.fitting import FitOptions
+from tsad_common.training.state import learned
 from tsad_common.validation import refuse_unknown
 from tsad_common.windows import Runs, take
 from tsad_jax.baselines import knn
@@ -61,7 +62,7 @@ class Config(MethodConfig):
     stuck_guard: bool = True
 
     traced = ("learning_rate",)
-    compile_bound = True
+    trains = compile_bound = True
 
     def __init__(self, **settings: Any) -> None:
         own = [field.name for field in dataclasses.fields(self)]
@@ -89,8 +90,14 @@ class Config(MethodConfig):
         own = {name: x for name, x in vars(self).items() if not isinstance(x, MethodConfig)}
         named = {name: getattr(self.vace, name) for name in ("patch", "steps", "learning_rate")}
         implied = Config(**named).vace.settings()
-        changed = {name: x for name, x in self.vace.settings().items() if x != implied[name]}
+        changed = {name: x for name, x in self.vace.settings().items() if x != implied.get(name)}
         return self.knn.settings() | own | named | changed
+
+    def parts(self) -> dict[str, Any]:
+        return self.vace.parts()
+
+    def hyper(self) -> dict[str, float]:
+        return {name: x for name, x in self.vace.hyper().items() if name in self.traced}
 
     @property
     def context(self) -> Context:
@@ -110,6 +117,9 @@ class Config(MethodConfig):
 
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
         return self.replace(vace=self.vace.suited_to(run_lengths))
+
+    def fitted_as(self, learned: Mapping[str, Any]) -> Self:
+        return self.replace(vace=self.vace.fitted_as(learned.get("vace", learned)))
 
     def frozen(self) -> Self:
         return self.replace(vace=self.vace.frozen())
@@ -133,15 +143,8 @@ class State(contract.State):
     live: Array
 
 
-@jax.jit(static_argnames=("config", "progress"))
 def fit(
-    key: Array,
-    train: ArrayLike,
-    config: Config,
-    *,
-    segments: Segments = None,
-    hyper: Hyper | None = None,
-    progress: Progress | None = None,
+    key: Array, train: ArrayLike, config: Config, **options: Unpack[FitOptions]
 ) -> tuple[State, FitInfo]:
     """Fit the members, and set the threshold by the product of their held-out scores.
 
@@ -152,19 +155,33 @@ def fit(
         train: Normal rows, [T, C].
         config: The settings. VACE's patches are shortened to suit T; with padding or several runs,
             pass `config.suited_to(run_lengths)`.
-        segments: A run id per row, [T], with -1 for padding. No window crosses a change of id.
-        hyper: A traced value for VACE's `learning_rate`.
-        progress: Called after each of VACE's training steps with the steps done and their total.
+        **options: Those of `vace_jax.fit`. A `start` may also be a state of `auto`.
 
     Returns:
-        The state, and a `FitInfo` with VACE's losses. Check `info.ok`: traced code cannot raise.
+        The state, and a `FitInfo` with VACE's curves and run. Check `info.ok`: traced code cannot
+            raise.
     """
-    config = config.suited_to(jnp.shape(train)[:1])
+    if (start := options.get("start")) is None:
+        config = config.suited_to(jnp.shape(train)[:1])
+    else:
+        config, options["start"] = (
+            config.fitted_as(learned(start)),
+            learned(start).get("vace", start),
+        )
+    vace, info = vace_jax.fit(key, train, config.vace, **options)
+    return _joined(key, vace, info, train, config, options.get("segments"))
+
+
+@jax.jit(static_argnames="config")
+def _joined(
+    key: Array,
+    vace: vace_jax.State,
+    info: FitInfo,
+    train: ArrayLike,
+    config: Config,
+    segments: Segments,
+) -> tuple[State, FitInfo]:
     values, runs = contract.checked_series(train, segments, config.min_train_rows, "Training")
-    rates = contract.resolve_hyper(config, hyper)
-    vace, info = vace_jax.fit(
-        key, values, config.vace, segments=segments, hyper=rates, progress=progress
-    )
     near, near_info = knn.fit(key, values, config.knn, segments=segments)
     has_score = info.held_out_mask & near_info.held_out_mask
 
@@ -185,9 +202,11 @@ def fit(
         live=live_channels(values, runs),
         threshold=default_threshold(held_out, has_score),
     )
-    status = contract.fit_status(state, values, has_score.any(), info.diverged_at)
+    status = contract.fit_info(state, values, held_out, has_score, has_score.any()).status
     status = jnp.where(info.ok, jnp.where(near_info.ok, status, near_info.status), info.status)
-    return state, FitInfo(status, info.diverged_at, info.losses, held_out, has_score, {})
+    return state, info._replace(
+        status=status, held_out_scores=held_out, held_out_mask=has_score, diagnostics={}
+    )
 
 
 @jax.jit(static_argnames="config")
@@ -211,7 +230,9 @@ def score(state: State, series: ArrayLike, config: Config, *, segments: Segments
     Returns:
         The scores, [T]; higher is more anomalous.
     """
-    values, runs = contract.checked_for_scoring(state, series, segments, _fitted(state, config))
+    values, runs = contract.checked_for_scoring(
+        state, series, segments, config.fitted_as(state).vace
+    )
     vace = vace_jax.score(state["vace"], values, config.vace, segments=segments)
     near = knn.score(state["knn"], values, config.knn, segments=segments)
     spikes = _spikes(values, runs, state["scaling"], state["spike_weights"])
@@ -228,7 +249,9 @@ def explain(state: State, series: ArrayLike, config: Config, *, segments: Segmen
     Returns:
         The evidence, [T, C]. It is not negative.
     """
-    values, runs = contract.checked_for_scoring(state, series, segments, _fitted(state, config))
+    values, runs = contract.checked_for_scoring(
+        state, series, segments, config.fitted_as(state).vace
+    )
     blame = knn.explain(state["knn"], values, config.knn, segments=segments)
     blame += _VACE_BLAME * vace_jax.explain(state["vace"], values, config.vace, segments=segments)
     return raised_blame(blame, state, values, runs) if config.stuck_guard else blame
@@ -250,8 +273,3 @@ def _spikes(values: Array, runs: Runs, scaling: Scaling, weights: Array) -> Arra
         return (outside * weights[None]).max(axis=1).clip(1, _SPIKE_CEILING)
 
     return map_chunks(of_chunk, values, runs, Context(1, 1), _CHUNK)
-
-
-def _fitted(state: State, config: Config) -> vace_jax.Config:
-    """VACE's config as `fit` shortened it, which decides the shortest series."""
-    return config.vace.with_patch(len(state["vace"]["patch_rows"]))

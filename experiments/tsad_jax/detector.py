@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from tsad_common.alarms.events import find_events
 from tsad_common.alarms.thresholds import DEFAULT_RECALL, two_step_threshold
+from tsad_common.config import MethodConfig
 from tsad_common.errors import InputError, NotFittedError
 from tsad_common.files import PathLike
-from tsad_common.training import Progress
+from tsad_common.training.fitting import Callback
+from tsad_common.training.state import Progress, Start
 from tsad_common.validation import Count, CountOrZero, checked, refuse_unknown
 from tsad_jax.defaults import DEFAULT_METHOD, MERGE_GAP
 from tsad_jax.findings import Findings
@@ -40,7 +42,7 @@ class Detector:
         method: The method's name.
         preset: "default", or "paper" for the method as published.
         seed: The same seed and data give the same model.
-        settings: Fields of the method's `Config` to change.
+        settings: Fields of the method's `Config` to change, its replaceable parts included.
         false_alarm_rate: Set the threshold so that this share of normal rows raise an alarm.
         sigmas: Or set it this many standard deviations above the mean normal score.
         min_duration: Events of fewer rows are dropped, with their alarms.
@@ -109,6 +111,9 @@ class Detector:
         *,
         progress: Progress | None = None,
         checkpoints: PathLike | None = None,
+        start: "Detector | Start" = None,
+        validation: Any = None,
+        callback: Callback | None = None,
     ) -> Self:
         """Learn what normal data looks like, and set the threshold.
 
@@ -118,6 +123,10 @@ class Detector:
             progress: A slow fit calls this with the steps done and their total.
             checkpoints: A folder in which a slow fit keeps its state. After a stop, the same call
                 goes on from there.
+            start: What the network begins with. A fitted `Detector`, or a run, goes on training. A
+                loaded one, or a state, lends its weights to a new optimiser.
+            validation: Other normal rows, for the curves in `info_.validation`.
+            callback: Called for each training step with its number and its terms.
 
         Returns:
             The detector itself.
@@ -125,8 +134,35 @@ class Detector:
         Raises:
             InputError: If the data cannot be used. Its subclass `FitError`, if training fails.
         """
-        data = TrainingData(train, self.columns)
-        return self._take(self._recipe().fit(data, int(self.seed), progress, checkpoints), data)
+        known = None
+        if isinstance(start, Detector):
+            earlier = start.model_
+            start, known = (earlier.info and earlier.info.run) or earlier.state, earlier.columns
+        data = TrainingData(train, self.columns, known)
+        if validation is not None:
+            validation = TrainingData(validation, self.columns, data.columns, data.centre)
+        more: dict[str, Any] = {"start": start, "validation": validation, "callback": callback}
+        model = self._recipe().fit(data, int(self.seed), progress, checkpoints, **more)
+        return self._take(model, data)
+
+    @classmethod
+    def from_state(
+        cls, state: Any, config: MethodConfig, train: Any, *, columns: Columns | None = None
+    ) -> Self:
+        """Make a detector of a state that a method's own `fit` or `calibrate` gave.
+
+        Args:
+            state: The state of one fit.
+            config: Its config.
+            train: The rows that it was fitted to. A DataFrame gives the channels their names.
+            columns: The roles of a DataFrame's columns, where they should not be recognised.
+
+        Raises:
+            InputError: If the state is not sound, or was fitted to other channels or units.
+        """
+        recipe = Recipe.of(config)
+        model, data = recipe.adopted(state, train, columns)
+        return cls(recipe.method, settings=recipe.settings, columns=columns)._take(model, data)
 
     def tune_threshold(
         self, validation: Any, labels: Any = None, recall: float = DEFAULT_RECALL
@@ -292,10 +328,15 @@ class Detector:
         self.model_.save(path)
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
-        """The detector that `save` wrote to the folder `path`. No code from it is run."""
-        model = FittedModel.load(path)
-        detector = cls(model.method, model.preset, model.seed, model.config.settings())
+    def load(cls, path: PathLike, **parts: Any) -> Self:
+        """Read the detector that `save` wrote. Nothing that the folder names is imported or run.
+
+        Args:
+            path: The folder.
+            **parts: The `encoder`, `optimizer` and `extra_loss` of your own that it had.
+        """
+        model = FittedModel.load(path, parts)
+        detector = cls(model.method, model.preset, model.seed, model.config.settings() | parts)
         detector.min_duration, detector.merge_gap = model.rules.min_duration, model.rules.merge_gap
         return detector._take(model, None)
 

@@ -50,7 +50,7 @@ def exported(detector: Detector) -> export.Exported:
         return row, (row - centre).clip(-LARGEST, LARGEST).astype(np.float32)
 
     def run(rows: Array) -> dict[str, Array]:
-        count, (_, clean) = rows.shape[0], lax.scan(fill, jnp.asarray(centre), rows)
+        count, (_, clean) = rows.shape[0], lax.scan(fill, jnp.asarray(model.fill, kind), rows)
         padded = jnp.pad(clean, ((lead, scorer.size), (0, 0)))
 
         def one(i: Any, scores: Array) -> Array:

@@ -1,19 +1,22 @@
 """`FittedModel`: what a fit leaves behind, and what streams, jobs and reports work on."""
 
 import dataclasses
+import hashlib
 import warnings
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
 import numpy as np
 import pandas as pd
+from flax.errors import FlaxError
 from numpy.typing import NDArray
 
 from tsad_common.alarms.tracking import AlarmRules
-from tsad_common.checkpoint import load_with_metadata, save
+from tsad_common.checkpoint import read, save
 from tsad_common.config import MethodConfig
 from tsad_common.contract import FitInfo, State, require_channels, require_rows
-from tsad_common.errors import InputError
+from tsad_common.errors import InputError, listed
 from tsad_common.files import PathLike
 from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.frames import as_table
@@ -23,6 +26,10 @@ from tsad_jax.runtime.block_scoring import BlockScorer, run_ids
 from tsad_jax.runtime.cleaning import CleanRows
 from tsad_jax.runtime.programs import Seconds, block_rows, round_up
 from tsad_jax.runtime.training_data import require_a_run
+
+_AS_THEY_ARE = "method", "preset", "seed", "channels", "former_fingerprint"
+_ARRAYS = "centre", "fill", "normal_range"
+_PROBED_ROWS, _PROBE_TOLERANCE = 32, 0.02  # accelerators round matrix products to three digits
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -38,6 +45,7 @@ class FittedModel:
         config: The settings in force.
         state: The method's state. Its functions expect data less the `centre`.
         centre: A middle value of each channel, which is subtracted in float64, [C].
+        fill: What missing cells hold before a channel's first reading, [C].
         normal_range: Between which two values 99% of each channel lay in training, [2, C].
         channels: The channel names, or None if the training data had none.
         columns: The roles that the training data's columns had.
@@ -45,6 +53,7 @@ class FittedModel:
         seconds: Time spent compiling, fitting and scoring.
         info: What the fit reported; None once the model has been saved and loaded.
         given: Roles that the user gives for the data to score. They are not saved.
+        former_fingerprint: The `fingerprint` that a migrated model had, which its streams name.
     """
 
     method: str
@@ -53,6 +62,7 @@ class FittedModel:
     config: MethodConfig
     state: State
     centre: NDArray[np.float64]
+    fill: NDArray[np.float64]
     normal_range: NDArray[np.float64]
     channels: list[str] | None
     columns: Columns
@@ -60,6 +70,7 @@ class FittedModel:
     seconds: Seconds = dataclasses.field(default_factory=Seconds)
     info: FitInfo | None = None
     given: Columns = dataclasses.field(default_factory=Columns)
+    former_fingerprint: str | None = None
 
     @property
     def names(self) -> list[str]:
@@ -150,7 +161,8 @@ class FittedModel:
 
     def clean(self, table: Table) -> tuple[CleanRows, NDArray[np.intp]]:
         """The rows of `table`, filled and centred, and the first row of each of its runs."""
-        return CleanRows(table.values, self.centre, self.names), table.run_starts(self.max_gap)
+        rows = CleanRows(table.values, self.centre, self.names, self.fill)
+        return rows, table.run_starts(self.max_gap)
 
     def runs(self, table: Table) -> tuple[CleanRows, NDArray[np.intp]]:
         """`clean`, refusing or reporting runs that are too short to score."""
@@ -166,30 +178,75 @@ class FittedModel:
             )
         return rows, starts
 
+    def fingerprint(self) -> str:
+        """A hash of the model's arrays, by which a saved stream knows it."""
+        return _fingerprint(self.centre, self.state)
+
     def save(self, path: PathLike) -> None:
         """Write the model to the folder `path`. A failure leaves any model there as it was."""
-        metadata = {name: getattr(self, name) for name in ("method", "preset", "seed", "channels")}
+        metadata = {name: getattr(self, name) for name in _AS_THEY_ARE}
         metadata |= {"config": self.config.settings(), "columns": dataclasses.asdict(self.columns)}
-        metadata |= {"centre": self.centre.tolist(), "normal_range": self.normal_range.tolist()}
+        metadata |= {name: getattr(self, name).tolist() for name in _ARRAYS}
+        if parts := self.config.parts():
+            metadata |= {"parts": list(parts), "probe": self._probe().tolist()}
         save(path, self.state, metadata | dataclasses.asdict(self.rules))
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
-        """The model that `save` wrote to the folder `path`."""
-        state, saved = load_with_metadata(path)
+    def load(cls, path: PathLike, parts: Mapping[str, Any]) -> Self:
+        """The model that `save` wrote to the folder `path`, with the user's `parts` that it had."""
+        state, saved, as_written = read(path)
         if "method" not in saved:
             raise InputError(f"{path} holds no Detector. For a bare state, use tsad_common.load.")
-        return cls(
-            **{name: saved[name] for name in ("method", "preset", "seed", "channels")},
-            config=make_config(saved["method"], saved["preset"], saved["config"]),
+        _require_parts(path, saved.get("parts", []), parts)
+        if "fill" not in saved:  # format 1
+            former = _fingerprint(np.array(saved["centre"]), as_written)
+            saved |= {"fill": saved["centre"], "former_fingerprint": former}
+        model = cls(
+            **{name: saved[name] for name in _AS_THEY_ARE},
+            **{name: np.array(saved[name]) for name in _ARRAYS},  # type: ignore[arg-type]
+            config=make_config(saved["method"], saved["preset"], saved["config"] | dict(parts)),
             state=jax.device_put(state),
-            centre=np.array(saved["centre"]),
-            normal_range=np.array(saved["normal_range"]),
             columns=Columns(**saved["columns"]),
             rules=AlarmRules(saved["threshold"], saved["min_duration"], saved["merge_gap"]),
         )
+        if "encoder" in parts:
+            model._require_scores(saved["probe"])
+        return model
+
+    def _probe(self) -> NDArray[np.float32]:
+        """The last scores of some made-up rows. They show whether an encoder is the same again."""
+        mean, sd = jax.device_get((self.state["scaling"]["mean"], self.state["scaling"]["sd"]))
+        rows = max(self.config.min_train_rows, _PROBED_ROWS)
+        noise = np.sin(np.arange(rows * len(sd), dtype=float) ** 2).reshape(rows, -1)
+        series = (mean + sd * noise).astype(np.float32)
+        return self.scorer("score").joined(series, np.zeros(1, np.intp))[-_PROBED_ROWS:]
+
+    def _require_scores(self, probe: list[float]) -> None:
+        other = InputError("The model was saved with another encoder. Give the one that it had.")
+        try:
+            found = self._probe()
+        except (FlaxError, TypeError, ValueError) as error:  # its arrays do not fit this encoder
+            raise other from error
+        if not np.abs(found - probe).max() <= _PROBE_TOLERANCE * np.abs(probe).max():
+            raise other
 
     def _function(self, name: str) -> Any:
         if name not in ("score", "explain", *self.config.extras):
             raise InputError(f"The method {self.method} has no {name}. See the methods' pages.")
         return getattr(method_module(self.method), name)
+
+
+def _fingerprint(centre: NDArray[np.float64], state: Any) -> str:
+    leaves = [centre, *jax.tree.leaves(state)]
+    return hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in leaves)).hexdigest()
+
+
+def _require_parts(path: PathLike, needed: list[str], given: Mapping[str, Any]) -> None:
+    if missing := [name for name in needed if given.get(name) is None]:
+        call = ", ".join(f"{name}=..." for name in needed)
+        raise InputError(
+            f"The model at {path} was fitted with your own {listed(missing)}, and a saved model "
+            f"holds no code. Open it in Python, with Detector.load(path, {call})."
+        )
+    if unknown := [name for name in given if name not in needed]:
+        raise InputError(f"The model at {path} was not fitted with a {unknown[0]} of your own.")

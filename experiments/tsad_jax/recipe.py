@@ -5,19 +5,25 @@ import functools
 from typing import Any, Self
 
 import jax
+import numpy as np
 
 from tsad_common.alarms.thresholds import rate_threshold, require_rate, sigma_threshold
 from tsad_common.alarms.tracking import AlarmRules
 from tsad_common.config import MethodConfig
-from tsad_common.errors import InputError
+from tsad_common.contract import State
+from tsad_common.errors import InputError, listed
 from tsad_common.files import PathLike
-from tsad_common.training import Progress
+from tsad_common.training.fitting import Callback
+from tsad_common.training.state import Progress, Start
 from tsad_common.validation import CountOrZero, NonNegative, Validated
 from tsad_jax.defaults import DEFAULT_METHOD, MERGE_GAP
 from tsad_jax.model import FittedModel
-from tsad_jax.registry import make_config
+from tsad_jax.reading.columns import Columns
+from tsad_jax.registry import make_config, method_of
 from tsad_jax.runtime.fitting import Fitter, Result
 from tsad_jax.runtime.training_data import TrainingData
+
+_ROUNDING = 1e-6  # of float32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,11 +51,30 @@ class Recipe(Validated):
         return self
 
     def fit(
-        self, data: TrainingData, seed: int, progress: Progress | None, checkpoints: PathLike | None
+        self,
+        data: TrainingData,
+        seed: int,
+        progress: Progress | None,
+        checkpoints: PathLike | None,
+        *,
+        start: Start = None,
+        validation: TrainingData | None = None,
+        callback: Callback | None = None,
     ) -> FittedModel:
-        """Fit one model. The last two arguments are those of `Detector.fit`."""
-        fitter = Fitter(self.method, data.suit(self.config), data)
-        return self.model_of(fitter.one(seed, progress, checkpoints), fitter, seed)
+        """Fit one model. The arguments after `seed` are those of `Detector.fit`."""
+        options: dict[str, Any] = {"start": start, "validation": validation, "callback": callback}
+        options = {name: x for name, x in options.items() if x is not None}
+        if options and not self.config.trains:
+            raise InputError(
+                f"{self.method} trains no network, so it takes no {listed([*options])}."
+            )
+        fitter = Fitter(self.method, config := data.suit(self.config, start), data)
+        if validation is not None:
+            options |= {
+                "validation": validation.rows,
+                "validation_segments": validation.segments(config),
+            }
+        return self.model_of(fitter.one(seed, progress, checkpoints, **options), fitter, seed)
 
     def model_of(self, result: Result, fitter: Fitter, seed: int) -> FittedModel:
         """The model that `fitter` gave the `result` of, perhaps as one of a vmapped group."""
@@ -61,17 +86,52 @@ class Recipe(Validated):
             threshold = rate_threshold(scores[mask], self.false_alarm_rate)
         elif self.sigmas is not None:
             threshold = sigma_threshold(scores[mask], self.sigmas)
+        info = info.trimmed()._replace(held_out_scores=scores, held_out_mask=mask)
+        model = self._model_with(state, fitter.config, data, seed)
+        model.rules.threshold, model.seconds, model.info = threshold, fitter.seconds, info
+        return model
+
+    def adopted(
+        self, state: State, train: Any, columns: Columns | None
+    ) -> tuple[FittedModel, TrainingData]:
+        """The model of a `state` that was fitted to `train` as it is, and so is not centred."""
+        sound = all(np.isfinite(x).all() for x in jax.tree.leaves(state))
+        if not sound or np.ndim(state["threshold"]):
+            raise InputError("Give the state of one fit whose info.ok is true.")
+        scaling = jax.tree.map(lambda x: np.asarray(x, float), state["scaling"])
+        data = TrainingData(train, columns, centre=np.zeros(len(scaling["mean"])))
+        slack = scaling["range"] + _ROUNDING * np.abs(scaling["mean"])
+        if (np.abs(np.median(data.rows, axis=0) - scaling["mean"]) > slack).any():
+            raise InputError(
+                "The state was fitted to other rows. Give them in the same units and order."
+            )
+        model = self._model_with(state, self.config.fitted_as(state), data, 0)
+        model.fill = scaling["mean"]
+        return model, data
+
+    def _model_with(
+        self, state: State, config: MethodConfig, data: TrainingData, seed: int
+    ) -> FittedModel:
+        """The model of a `state` that was fitted to the rows of `data`."""
         return FittedModel(
             method=self.method,
             preset=self.preset,
             seed=seed,
-            config=fitter.config,
+            config=config,
             state=jax.device_put(state),
             centre=data.centre,
+            fill=data.centre,
             normal_range=data.normal_range(),
             channels=data.names,
             columns=data.columns,
-            rules=AlarmRules(threshold, 1, MERGE_GAP),
-            seconds=fitter.seconds,
-            info=info._replace(held_out_scores=scores, held_out_mask=mask),
+            rules=AlarmRules(float(state["threshold"]), 1, MERGE_GAP),
         )
+
+    @classmethod
+    def of(cls, config: MethodConfig) -> Self:
+        """The recipe whose config has the settings of `config`, which may be of a subclass."""
+        method = method_of(config)
+        own = make_config(method, "default", {})
+        names = [field.name for field in dataclasses.fields(own)]
+        own = own.replace(**{name: getattr(config, name) for name in names})
+        return cls(method, settings=own.settings() | own.parts())

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from tsad_common.config import MethodConfig
+from tsad_common.errors import InputError, listed
 from tsad_common.validation import refuse_unknown
 
 METHODS = {
@@ -22,6 +23,16 @@ def method_module(method: str) -> ModuleType:
     """The module that implements `method`."""
     refuse_unknown("method", [method], list(METHODS))
     return importlib.import_module(METHODS[method])
+
+
+def method_of(config: MethodConfig) -> str:
+    """The name of the method that `config` is for."""
+    for method in METHODS:
+        if isinstance(config, method_module(method).Config):
+            return method
+    raise InputError(
+        f"Give the Config of one of {listed([*METHODS], len(METHODS))}, not {config!r}."
+    )
 
 
 def make_config(method: str, preset: str, settings: Mapping[str, Any]) -> MethodConfig:

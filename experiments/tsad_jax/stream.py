@@ -2,13 +2,11 @@
 
 import collections
 import dataclasses
-import hashlib
 import json
 import zipfile
 from pathlib import Path
 from typing import Any, Self
 
-import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -64,7 +62,7 @@ class Stream:
         self._rows = np.zeros((0, len(model.centre)), np.float32)
         self._waiting: list[Any] = []  # the stamps of the rows that have no score yet
         self._starts = np.zeros(1, np.intp)  # of runs, counting from the first row that is held
-        self._last, self._time = model.centre, -np.inf
+        self._last, self._time = model.fill, -np.inf
         self._warned = np.zeros(len(model.centre), bool)
 
     def update(self, rows: Any) -> NDArray[np.float32]:
@@ -133,7 +131,7 @@ class Stream:
         events = [*self._events, *filter(None, [self.tracker.open])]
         notes = {
             "format_version": FORMAT_VERSION,
-            "model": self._model_hash(),
+            "model": self._model.fingerprint(),
             "scored": self.scored,
             "waiting": self._waiting,
             "time": self._time,
@@ -166,7 +164,7 @@ class Stream:
             raise InputError(f"{path} is not a stream's state, or it is damaged.") from error
         if notes["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} was saved by a newer version. Upgrade tsad-jax.")
-        if notes["model"] != stream._model_hash():
+        if notes["model"] not in (model.fingerprint(), model.former_fingerprint):
             raise InputError(f"{path} was saved with another model. Start a new stream.")
         events = [Event(**e | {"blame": np.array(e["blame"])}) for e in notes["events"]]
         stream.tracker.open = events.pop() if notes["open"] else None
@@ -206,10 +204,6 @@ class Stream:
         self._rows, starts = self._rows[drop:].copy(), self._starts - drop
         self._starts = starts[starts.searchsorted(0, "right") - 1 :]
         return scores
-
-    def _model_hash(self) -> str:
-        leaves = [self._model.centre, *jax.tree.leaves(self._model.state)]
-        return hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in leaves)).hexdigest()
 
 
 def _encoded(value: Any) -> Any:

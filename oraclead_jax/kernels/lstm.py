@@ -1,9 +1,10 @@
-"""A stack of LSTM layers with a hand-written backward pass. The batch is the last axis.
+"""A stack of LSTM layers: plain, and for a CPU with a hand-written backward pass.
 
 XLA gives a matrix product to several CPU cores only if it is large, so each step of a layer is one
 product for all four gates, forward and backward.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tsad_common.backend import stored
-from tsad_common.nn.recurrent import tanh
+from tsad_common.backend import kernel_or_plain
+from tsad_common.kernels.activations import rational_tanh
+from tsad_common.kernels.cpu import stored
 
 # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one tanh serves all gates once their kernels are scaled.
 _SCALES = np.array([0.5, 0.5, 1, 0.5], np.float32)
@@ -30,7 +32,6 @@ class _Kept(NamedTuple):
     squashed: Array  # tanh of the cell after the step
 
 
-@jax.custom_vjp
 def lstm(kernels: list[Array], inputs: Array, start: Array) -> Array:
     """The top layer's hidden state after each step, [T, H, B].
 
@@ -40,6 +41,26 @@ def lstm(kernels: list[Array], inputs: Array, start: Array) -> Array:
         inputs: [T, I, B]; I may be 0.
         start: The first hidden state of every layer, [H, B]. Cell states start at zero.
     """
+    return kernel_or_plain(_fast, plain, kernels, inputs, start)
+
+
+def plain(kernels: list[Array], inputs: Array, start: Array) -> Array:
+    def step(kernel: Array, carry: tuple[Array, Array], x: Array) -> tuple[Any, Array]:
+        hidden, cell = carry
+        gates = kernel[:, :-1] @ jnp.concatenate([x, hidden]) + kernel[:, -1:]
+        enter, forget, new, leave = jnp.split(gates, 4)
+        cell = jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(enter) * jnp.tanh(new)
+        hidden = jax.nn.sigmoid(leave) * jnp.tanh(cell)
+        return (hidden, cell), hidden
+
+    start = start.astype(jnp.result_type(start, inputs, *kernels))
+    for kernel in kernels:
+        _, inputs = lax.scan(functools.partial(step, kernel), (start, 0 * start), inputs)
+    return inputs
+
+
+@jax.custom_vjp
+def _fast(kernels: list[Array], inputs: Array, start: Array) -> Array:
     return _forward(kernels, inputs, start, unrolled=False)[0]
 
 
@@ -53,10 +74,10 @@ def _forward(
         states, kept = [], []
         for kernel, (hidden, cell) in zip(scaled, carry, strict=True):
             joined = jnp.concatenate([x, hidden, ones])
-            gates = tanh(kernel @ joined)
+            gates = rational_tanh(kernel @ joined)
             enter, forget, new, leave = _opened(jnp.split(gates, 4))
             after = stored(forget * cell + enter * new)
-            squashed = tanh(after)
+            squashed = rational_tanh(after)
             x = stored(leave * squashed)
             states.append((x, after))
             kept.append(_Kept(joined, gates, cell, squashed))
@@ -101,7 +122,7 @@ def _backward(saved: Any, to_states: Array) -> tuple[list[Array], Array, Array]:
     return [layer[2] * slopes[:, None] for layer in first], to_inputs, to_start
 
 
-lstm.defvjp(_forward_keeping, _backward)
+_fast.defvjp(_forward_keeping, _backward)
 
 
 def _opened(gates: Sequence[Array]) -> list[Array]:

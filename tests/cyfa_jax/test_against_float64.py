@@ -11,6 +11,10 @@ import cyfa_jax
 SMALL = {"window": 8, "hidden": 6, "latent": 3, "epochs": 2, "stride": 1}
 
 
+def linear(x, layer):
+    return x @ layer["kernel"] + layer["bias"]
+
+
 def convolve(x, kernel, bias):
     padded = np.pad(x, ((1, 1), (0, 0)))
     rows = [sum(padded[t + i] @ kernel[i] for i in range(4)) for t in range(0, len(x), 2)]
@@ -21,30 +25,30 @@ def convolve_transposed(x, kernel, bias):
     out = np.zeros((2 * len(x) + 2, kernel.shape[-1]))
     for t, row in enumerate(x):
         for i in range(4):
-            out[2 * t + i] += row @ kernel[i]
+            out[2 * t + i] += row @ kernel[3 - i]
     return out[1:-1] + bias
 
 
 def encode(p, x, scaling, config):
     raw = x * scaling["sd"] + scaling["mean"]
     x = np.hstack([x, np.sign(raw) * np.log1p(np.abs(raw)) / 10])
-    for name in ("conv0", "conv1"):
-        x = np.maximum(convolve(x, p[name], p[f"{name}_bias"]), 0)
+    for name in ("conv_1", "conv_2"):
+        x = np.maximum(convolve(x, **p[name]), 0)
     if config.encoder == "gru":
         state = np.zeros(config.hidden)
         for row in x:
-            a = np.split(row @ p["gru_input"] + p["gru_input_bias"][0], 3)
-            b = np.split(state @ p["gru_state"] + p["gru_state_bias"][0], 3)
+            a = np.split(linear(row, p["gru"]["input"]), 3)
+            b = np.split(linear(state, p["gru"]), 3)
             update = expit(a[1] + b[1])
             state = (1 - update) * np.tanh(a[2] + expit(a[0] + b[0]) * b[2]) + update * state
         x = state
-    return x.ravel() @ p["code"] + p["code_bias"][0]
+    return linear(x.ravel(), p["code"])
 
 
 def decode(p, z, config):
-    x = (z @ p["expand"] + p["expand_bias"]).reshape(-1, config.hidden)
-    for name in ("up0", "up1"):
-        x = convolve_transposed(np.maximum(x, 0), p[name], p[f"{name}_bias"])
+    x = linear(z, p["expand"]).reshape(-1, config.hidden)
+    for name in ("up_1", "up_2"):
+        x = convolve_transposed(np.maximum(x, 0), **p[name])
     return x
 
 
@@ -80,7 +84,7 @@ def test_scores(case):
 
 
 def test_loss(case):
-    config, _, state, exact, windows = case
+    config, series, state, exact, windows = case
 
     def distance(a, b):
         cosine = a @ b / np.linalg.norm(a) / np.linalg.norm(b)
@@ -93,9 +97,9 @@ def test_loss(case):
         each.append(np.mean((window - rebuilt) ** 2) + 0.5 * moved)
         z.append(codes[0])
     expected = np.mean(each) + 0.01 * np.mean(np.mean(z, 0) ** 2 + (np.var(z, 0) - 1) ** 2)
-    start = cyfa_jax.init(jax.random.key(0), 3, config)._replace(params=state["params"])
+    start = cyfa_jax.init(jax.random.key(0), series, config, start=state)
     batch = cyfa_jax.Batch(windows.astype(np.float32), np.arange(30) < 25, state["scaling"])
-    _, loss = jax.jit(cyfa_jax.train_step, static_argnums=2)(start, batch, config)
+    loss, _ = jax.jit(cyfa_jax.loss, static_argnums=3)(start.params, start, batch, config)
     assert loss == pytest.approx(expected, rel=1e-5)
 
 

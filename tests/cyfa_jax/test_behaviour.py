@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from cyfa_jax import Config
+from cyfa_jax.training import optimiser
 from tsad_jax import Detector, FitError
 from tsad_jax.plots import latent_plot
 
@@ -25,3 +27,12 @@ def test_the_latent_plot_shows_a_spread(waves):
     codes = Detector("cyfa").fit(waves(1000)).embed(waves(500, seed=1))
     (dots,) = latent_plot(codes).data
     assert codes.shape == (500, 16) and np.std(dots.x) >= np.std(dots.y) > 0.1
+
+
+def test_the_rate_stays_down_after_the_last_step():
+    update = optimiser(Config(steps=4)).update
+    state, moves = optimiser(Config(steps=4)).init(np.ones(1, np.float32)), []
+    for _ in range(9):
+        change, state = update(np.ones(1, np.float32), state)
+        moves.append(-change[0])
+    np.testing.assert_allclose([moves[0], *moves[4:]], [5e-3, *[2.5e-4] * 5], rtol=1e-3)

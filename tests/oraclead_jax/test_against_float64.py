@@ -6,26 +6,25 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jax.flatten_util import ravel_pytree
 from scipy.spatial.distance import cdist
 from scipy.special import expit, softmax
 from scipy.stats import gmean
 
 import oraclead_jax
-from oraclead_jax import Batch, Config
-from oraclead_jax.network import forward
+from oraclead_jax import Batch, Config, train_step
+from oraclead_jax.kernels.gradients import loss_and_gradient
+from oraclead_jax.network import decode, encode
 
 PAPER = Config.paper(hidden=8, heads=2, window=5, batch=6, epochs=2)
 KEY = jax.random.key(0)
-init = jax.jit(oraclead_jax.init, static_argnums=(1, 2))
-train_step = jax.jit(oraclead_jax.train_step, static_argnums=2)
 
 
-def lstm(kernels, inputs, start):
-    for kernel in kernels:
+def lstm(weights, inputs, start):
+    for layer in range(1, len(weights) // 2 + 1):
+        kernel, bias = weights[f"kernel_{layer}"], weights[f"bias_{layer}"]
         hidden, cell, outputs = start, np.zeros_like(start), []
         for x in inputs:
-            i, f, g, o = np.split(kernel[:, :-1] @ np.r_[x, hidden] + kernel[:, -1], 4)
+            i, f, g, o = np.split(kernel @ np.r_[x, hidden] + bias, 4)
             cell = expit(f) * cell + expit(i) * np.tanh(g)
             hidden = expit(o) * np.tanh(cell)
             outputs.append(hidden)
@@ -35,40 +34,33 @@ def lstm(kernels, inputs, start):
 
 def network(params, window, config):
     """One window's errors [L, C] and distances [C, C]."""
-    encoder, decoder = (
-        {name: np.asarray(x, float) for name, x in params[part].items()}
-        for part in ("encoder", "decoder")
-    )
-    own = [0 if config.shared else channel for channel in range(window.shape[1])]
+    params, channels = jax.tree.map(lambda x: np.asarray(x, float), params), window.shape[1]
+    encoder, attention = params["encoder"], params["encoder"]["attention"]
 
-    def kernels(weights, i):
-        return [weights[f"lstm{layer}"][i] for layer in range(config.layers)]
+    def own(part, i):
+        return jax.tree.map(lambda x: x if config.shared else x[i], params[part]["channel"])
+
+    def linear(x, layer):
+        return x @ layer["kernel"] + layer.get("bias", 0)
 
     c = []
-    for channel, i in enumerate(own):
-        start = encoder["identity"][channel, :, 0] if config.shared else np.zeros(config.hidden)
-        states = lstm(kernels(encoder, i), window[:-1, channel, None], start)
-        c.append(softmax(states @ encoder["pool"][i]) @ states)
+    for i in range(channels):
+        start = encoder["identity"][i] if config.shared else np.zeros(config.hidden)
+        states = lstm(own("encoder", i)["lstm"], window[:-1, i, None], start)
+        c.append(softmax(linear(states, own("encoder", i)["pool"])) @ states)
     c = np.array(c)
-    projected = (
-        c @ encoder["query"] + encoder["query_bias"][0],
-        c @ encoder["key"],
-        c @ encoder["value"],
-    )
+    projected = (linear(c, attention[name]) for name in ("query", "key", "value"))
     heads = zip(*(np.split(x, config.heads, axis=1) for x in projected), strict=True)
     mixed = np.hstack([softmax(q @ k.T / np.sqrt(q.shape[1]), axis=1) @ v for q, k, v in heads])
-    c = config.residual * c + mixed @ encoder["out"] + encoder["out_bias"][0]
-    rebuilt = [
-        lstm(kernels(decoder, i), np.zeros((len(window), 0)), start) @ decoder["head"][i, :-1]
-        + decoder["head"][i, -1]
-        for i, start in zip(own, c, strict=True)
-    ]
+    c = config.residual * c + linear(mixed, attention["out"])
+    nothing, decoders = np.zeros((len(window), 0)), [own("decoder", i) for i in range(channels)]
+    rebuilt = [linear(lstm(d["lstm"], nothing, c[i]), d["head"]) for i, d in enumerate(decoders)]
     return np.transpose(rebuilt) - window, cdist(c, c)
 
 
 def lively(config):
     """Starting weights are so small that attention is uniform, which would test little."""
-    state = init(KEY, 3, config)
+    state = oraclead_jax.init(KEY, np.zeros((200, 3)), config)
     return state._replace(params=jax.tree.map(lambda x: 4 * x, state.params))
 
 
@@ -80,7 +72,8 @@ def windows():
 @pytest.mark.parametrize("config", [PAPER, Config(window=5)], ids=["paper", "default"])
 def test_network(windows, config):
     params = lively(config).params
-    errors, c = jax.jit(forward, static_argnums=2)(params, windows, config)
+    c = jax.jit(lambda: encode(params, {}, windows, config)[0])()
+    errors = jax.jit(decode, static_argnums=2)(params, c, config) - windows
     for window, error, one in zip(windows, errors, c, strict=True):
         expected = network(params, window, config)
         np.testing.assert_allclose(error, expected[0], atol=1e-4)
@@ -94,14 +87,19 @@ def test_the_loss_and_the_sls_over_two_epochs(windows, monkeypatch):
     plain = (errors[:, -1] ** 2).sum(axis=1) + 0.1 * (errors[:, :-1] ** 2).sum(axis=(1, 2))
     sls = np.r_[d, d[:2]].mean(axis=0)
 
-    state, loss = train_step(state, Batch(windows, np.ones(6, bool), False), PAPER, frozen)
-    assert loss == pytest.approx(plain.mean(), rel=1e-4)
-    state, loss = train_step(state, Batch(windows, np.arange(6) < 2, True), PAPER, frozen)
-    assert loss == pytest.approx(plain[:2].mean(), rel=1e-4)
+    def step(state, count):
+        return train_step(state, Batch(windows, np.arange(6) < count, np.int32(2)), PAPER, frozen)
+
+    state, terms = step(state, 6)
+    assert terms["loss"] == pytest.approx(plain.mean(), rel=1e-4) and terms["deviation"] == 0
+    assert terms["reconstruction"] == pytest.approx((errors[:, :-1] ** 2).sum() / 6, rel=1e-4)
+    state, terms = step(state, 2)
+    assert terms["loss"] == pytest.approx(plain[:2].mean(), rel=1e-4)
     np.testing.assert_allclose(state.statistics["sls"], sls, atol=1e-4)
-    state, loss = train_step(state, Batch(windows, np.ones(6, bool), True), PAPER, frozen)
-    assert loss == pytest.approx(plain.mean() + 3 * ((d - sls) ** 2).mean(), rel=1e-4)
-    np.testing.assert_allclose(state.statistics["sls"], d.mean(axis=0), atol=1e-4)
+    state, terms = step(state, 6)
+    assert terms["deviation"] == pytest.approx(((d - sls) ** 2).mean(), rel=1e-3)
+    assert terms["loss"] == pytest.approx(plain.mean() + 3 * ((d - sls) ** 2).mean(), rel=1e-4)
+    np.testing.assert_allclose(step(state, 6)[0].statistics["sls"], d.mean(axis=0), atol=1e-4)
 
 
 def test_scores_blame_and_deviation_matrix(waves):
@@ -175,14 +173,19 @@ def test_the_hand_written_gradient_matches_finite_differences(windows, config):
         return ((errors[:, -1] ** 2).sum() + 0.1 * (errors[:, :-1] ** 2).sum()) / len(windows)
 
     state = lively(config)
-    stepped, _ = train_step(state, Batch(windows, np.ones(6, bool), False), config)
-    gradient = ravel_pytree(state.params)[1](stepped.optimiser.mu / 0.1)  # Adam's first moment
-    params, rng = (
-        jax.tree.map(lambda x: np.asarray(x, float), state.params),
-        np.random.default_rng(0),
-    )
-    for part, name in [(outer, inner) for outer in params for inner in params[outer]]:
-        step = 1e-6 * rng.normal(size=params[part][name].shape)
-        moved = params | {part: params[part] | {name: params[part][name] + step}}
-        expected = np.sum(np.asarray(gradient[part][name]) * step)
-        assert loss(moved) - loss(params) == pytest.approx(expected, rel=2e-3, abs=1e-10)
+    batch, rng = Batch(windows, np.ones(6, bool), np.int32(2)), np.random.default_rng(0)
+    _, gradient = jax.jit(lambda: loss_and_gradient(state.params, state, batch, config, None))()
+    leaves, structure = jax.tree.flatten(jax.tree.map(lambda x: np.asarray(x, float), state.params))
+    for i, slope in enumerate(jax.tree.leaves(gradient)):
+        step = 1e-6 * rng.normal(size=slope.shape)
+        moved = structure.unflatten([*leaves[:i], leaves[i] + step, *leaves[i + 1 :]])
+        expected = np.sum(np.asarray(slope) * step)
+        assert loss(moved) - loss(state.params) == pytest.approx(expected, rel=2e-3, abs=1e-10)
+
+
+@pytest.mark.parametrize("size", [2, 40])
+def test_a_close_pair_keeps_its_distance_and_its_gradient(size):
+    c = np.pad(np.array([[1, 1], [1.0001, 1], [-5, 3]], np.float32), ((0, 0), (0, size - 2)))
+    d, slope = jax.value_and_grad(lambda c: oraclead_jax.pairwise_distances(c)[0, 1])(c)
+    assert d == pytest.approx(c[1, 0] - 1, rel=1e-5)
+    np.testing.assert_allclose(slope[:, :2], [[-1, 0], [1, 0], [0, 0]], atol=0.01)

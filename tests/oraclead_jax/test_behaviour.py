@@ -54,19 +54,13 @@ def test_the_deviation_matrix_shows_a_cross(detector):
         detector.deviation_matrix(test, 490, 510)
 
 
-def test_a_collapsed_fit_is_reported(monkeypatch):
+def test_a_collapsed_fit_is_reported():
     """Attention whose output weights are zero gives every channel the same embedding."""
-    start = oraclead_jax.init
-
-    def collapsed(*arguments):
-        state = start(*arguments)
-        state.params["encoder"]["out"] *= 0
-        return state
-
-    monkeypatch.setitem(oraclead_jax.fit.__wrapped__.__globals__, "init", collapsed)
     settings = {"residual": False, "learning_rate": 0, "epochs": 1, "epoch_steps": 1}
+    run = oraclead_jax.init(jax.random.key(0), np.zeros((300, 6)), oraclead_jax.Config(**settings))
+    run.params["encoder"]["attention"]["out"]["kernel"] *= 0
     with pytest.raises(FitError, match="collapsed"):
-        Detector("oraclead", settings=settings).fit(plant(300, 0))
+        Detector("oraclead", settings=settings).fit(plant(300, 0), start=run)
 
 
 def test_ablations_train_with_vmapped_loss_weights():

@@ -1,22 +1,27 @@
 """What users stored with a release opens, whole, and gives the results it gave then."""
 
+import importlib
 import io
 import json
+import runpy
 import shutil
 import sys
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import tsad_common
 import vace_jax
+from tsad_common.checkpoint import read
 from tsad_jax import Detector, auto
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
+ABLATIONS = runpy.run_path(Path(__file__).parent / "ablations/make.py")["ABLATIONS"]
 STREAMED = 1000
 
 
@@ -60,10 +65,13 @@ def test_a_model_and_its_stream_go_on_as_they_were(stored, series, name, tmp_pat
     ]
 
     detector.save(tmp_path)
-    again, first = (
-        json.loads((path / "tsad-model.json").read_text()) for path in (tmp_path, folder / "model")
+    Detector.load(tmp_path).stream(folder / "stream.state")  # it still knows the old stream
+    first, again = read(folder / "model"), read(tmp_path)
+    assert again.metadata.items() >= first.metadata.items()
+    old, new = (
+        np.concatenate([np.ravel(x) for x in jax.tree.leaves(s.as_written)]) for s in (first, again)
     )
-    assert again["sha256"] == first["sha256"]  # of all arrays and metadata, so nothing was lost
+    assert len(new) >= len(old) and set(new) == set(old)  # no number was lost or changed
 
 
 @pytest.mark.parametrize(
@@ -102,3 +110,12 @@ def test_a_half_finished_benchmark_keeps_its_jobs_and_runs_the_rest(stored, tsad
     pd.testing.assert_frame_equal(found.loc[kept, same], expected.loc[kept, same])
     measures = ["AUC-PR", "AUC-ROC", "VUS-PR", "VUS-ROC", "threshold"]
     pd.testing.assert_frame_equal(found[measures], expected[measures], rtol=1e-3)  # fitted anew
+
+
+@pytest.mark.parametrize("name", ABLATIONS)
+def test_ablations_and_vmapped_seeds_are_migrated(name, tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "ablations/53095ae.zip", tmp_path)
+    method, settings = importlib.import_module(name), ABLATIONS[name]
+    states, series = tsad_common.load(tmp_path / name), np.load(tmp_path / "series.npy")
+    found = jax.vmap(lambda state: method.score(state, series, method.Config(**settings)))(states)
+    assert_same(found, np.load(tmp_path / f"{name}.npy"))

@@ -1,4 +1,5 @@
 import dataclasses
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import Meta
 
+import vace_jax
 from tsad_common import InputError
 from tsad_common.validation import Count, Share, Validated
 
@@ -58,3 +60,19 @@ def test_text_is_read_exactly(share, steps):
 def test_a_message_names_the_setting_the_rule_and_the_value(given, message):
     with pytest.raises(InputError, match=message):
         Settings().replace(**given)
+
+
+def test_a_methods_config_can_be_extended_by_fields_of_any_plain_kind():
+    @dataclasses.dataclass(frozen=True)
+    class Mine(vace_jax.Config):
+        name: str = "mine"
+        gain: float | None = None
+        names: tuple[str, ...] = ()
+        activation: Callable[[float], float] = abs
+
+    config = Mine.paper(name="1", gain=".5", names="a,b", activation=jnp.tanh)
+    assert (config.name, config.gain, config.names) == ("1", 0.5, ("a", "b"))
+    assert config.replace(gain="none").gain is config.replace(gain=None).gain is None
+    assert hash(config.suited_to([200]).static()) == hash(config) and config.activation is jnp.tanh
+    with pytest.raises(InputError, match="gain must be a finite number"):
+        config.replace(gain="nan")

@@ -7,11 +7,10 @@ import pytest
 
 import vace_jax
 from tsad_common.windows import find_runs, gather
-from vace_jax.fit import batch_loss
 from vace_jax.reference import shape_parts
 
 CONFIG = vace_jax.Config.paper(widths=(16, 32, 16, 8))
-LAYERS = range(5)
+LAYERS = dict(enumerate(["depthwise", "pointwise", "temporal_1", "temporal_2", "temporal_3"]))
 
 
 @pytest.fixture(scope="module")
@@ -19,19 +18,18 @@ def expected(golden):
     return dict(np.load(golden / "vace.npz"))
 
 
-def to_ours(kernel, layer):
-    """PyTorch keeps kernels as [out, in, width]."""
-    return kernel.T.reshape(7, 3, 8) if layer == 0 else kernel.T
-
-
-def to_theirs(kernel, layer):
-    return kernel.reshape(7, 1, 24).T if layer == 0 else kernel.T
+def of_norms(expected, **ours_by_theirs):
+    return {
+        f"{name}_norm": {ours: expected[f"{theirs}{i}"] for theirs, ours in ours_by_theirs.items()}
+        for i, name in LAYERS.items()
+    }
 
 
 @pytest.fixture(scope="module")
 def computed(expected):
-    params = {f"conv{i}": to_ours(expected[f"conv{i}"], i) for i in LAYERS}
-    params |= {f"{name}{i}": expected[f"{name}{i}"] for name in ("scale", "shift") for i in LAYERS}
+    """PyTorch keeps kernels as [out, in, width]."""
+    params = {name: {"kernel": expected[f"conv{i}"].T} for i, name in LAYERS.items()}
+    params = {"encoder": params | of_norms(expected, scale="scale", shift="bias")}
     return jax.device_get(jax.jit(lambda: training(params, expected) | scoring(params, expected))())
 
 
@@ -40,22 +38,24 @@ def training(params, expected):
     windows = gather(expected["train"], np.r_[anchors, anchors - 96, anchors + 96], 96)
     triples = jnp.arange(24).reshape(3, 8)[jnp.array([1, 0, 2])]
     batch = vace_jax.Batch(windows, jnp.ones(24), triples, jnp.ones(8, bool))
-    start = vace_jax.init(jax.random.key(0), 3, CONFIG).statistics
-    (loss, running), grads = jax.value_and_grad(batch_loss, has_aux=True)(
-        params, start, batch, CONFIG
+    run = vace_jax.init(jax.random.key(0), expected["train"], CONFIG)
+    (loss, (_, statistics)), grads = jax.value_and_grad(vace_jax.loss, has_aux=True)(
+        params, run, batch, CONFIG
     )
-    z, _ = vace_jax.Encoder(CONFIG).apply(
-        {"params": params, "batch_stats": start}, windows, batch.weights, mutable="batch_stats"
-    )
-    found = {"loss": loss, "batch_embeddings": z[:, 0]}
-    found |= {f"grad_conv{i}": to_theirs(grads[f"conv{i}"], i) for i in LAYERS}
-    return found | {f"running_{name}": value for name, value in running.items()}
+    variables = {"params": params["encoder"], **run.statistics["collections"]}
+    z, _ = vace_jax.Encoder(CONFIG).apply(variables, windows, mutable="batch_stats")
+    found = {"loss": loss, "batch_embeddings": z}
+    for i, name in LAYERS.items():
+        running = statistics["collections"]["batch_stats"][f"{name}_norm"]
+        found |= {f"running_{kind}{i}": value for kind, value in running.items()}
+        found[f"grad_conv{i}"] = grads["encoder"][name]["kernel"].T
+    return found
 
 
 def scoring(params, expected):
-    statistics = {name[5:]: value for name, value in expected.items() if name.startswith("eval_")}
     state = {
-        "network": {"params": params, "batch_stats": statistics},
+        "params": params,
+        "collections": {"batch_stats": of_norms(expected, eval_mean="mean", eval_var="var")},
         "scaling": {"mean": np.zeros(3)},
         "patch_rows": np.arange(96),
         "calibration": {},

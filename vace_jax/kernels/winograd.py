@@ -1,7 +1,8 @@
 """Zero-padded convolutions by Winograd's minimal filtering, with a hand-written backward pass.
 
 Six output rows of a width-5 convolution take 10 matrix products instead of 30, and those of a
-width-3 one 8 instead of 18. The rest is additions, which suits a CPU.
+width-3 one 8 instead of 18. The rest is additions, which suits a CPU. The plain form is
+`lax.conv_general_dilated`.
 """
 
 import functools
@@ -14,10 +15,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from tsad_common.backend import stored
+from tsad_common.kernels.cpu import stored
 from tsad_common.windows import zero_ends
 
-TILE = 6
+TILE, WIDTHS = 6, (3, 5)
 # Points near 1 keep the rounding error near 1e-6; the last point is infinity.
 _POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 4 / 3, -3 / 4)
 _ROUNDED_ZERO = 1e-9

@@ -1,1 +1,1 @@
-"""What networks share: starting weights and recurrent layers."""
+"""What networks share: starting weights, and the calling of any encoder."""

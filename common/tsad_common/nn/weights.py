@@ -1,34 +1,53 @@
 """Starting weights for Flax modules."""
 
-import functools
-import itertools
+import contextvars
 import math
+from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from tsad_common.sampling import uniform
 
-Params = dict[str, Array]
-"""The parameters of one module, by name."""
+Params = dict[str, Any]
+"""Arrays by layer and name, nested as the layers are."""
 
-ParamSpecs = dict[str, tuple[tuple[int, ...], int]]
-"""The shape and the fan-in of each parameter, by name."""
+_bounds_only = contextvars.ContextVar("bounds_only", default=False)
 
 
-def uniform_params(module: nn.Module, specs: ParamSpecs) -> Params:
-    """Declare parameters that start uniform in ±1/sqrt(fan-in)."""
-    ends = list(itertools.accumulate(math.prod(shape) for shape, _ in specs.values()))
+def uniform_for(fan_in: int) -> nn.initializers.Initializer:
+    """An initialiser that is uniform in ±1/sqrt(`fan_in`), as PyTorch's layers start."""
 
-    # Every random draw adds to compile time, so the parameters share one.
-    @functools.cache
-    def draws() -> Params:
-        values = 2 * uniform(module.make_rng("params"), ends[-1]) - 1
-        return dict(zip(specs, jnp.split(values, ends[:-1]), strict=True))
+    def draw(key: Array, shape: Any, dtype: Any = jnp.float32, out_sharding: Any = None) -> Array:
+        bound = 1 / math.sqrt(fan_in)
+        if _bounds_only.get():
+            return jnp.full(shape, bound, dtype)
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
 
-    def start(name: str) -> Array:
-        shape, fan_in = specs[name]
-        return draws()[name].reshape(shape) / math.sqrt(fan_in)
+    return draw
 
-    return {name: module.variable("params", name, start, name).value for name in specs}
+
+def starting(fan_in: int) -> dict[str, Any]:
+    """The arguments that make `nn.Dense` or `nn.Conv` start by `uniform_for`."""
+    return dict.fromkeys(("kernel_init", "bias_init"), uniform_for(fan_in))
+
+
+def init_at_once(module: nn.Module, key: Array, *inputs: Any) -> dict[str, Params]:
+    """`module.init` in one random draw, since each draw adds a fifth of a second to compiling.
+
+    All parameters must start by `uniform_for`, but for those of layers named `..._norm`.
+    """
+    token = _bounds_only.set(True)
+    try:
+        variables = dict(module.init(key, *inputs))
+    finally:
+        _bounds_only.reset(token)
+    bounds, unravel = ravel_pytree(
+        {name: x for name, x in variables["params"].items() if not name.endswith("_norm")}
+    )
+    own_key: Any = module.apply({}, rngs=key, method=lambda bound: bound.make_rng("params"))
+    drawn = unravel(bounds * (2 * uniform(own_key, len(bounds)) - 1))
+    return variables | {"params": {**variables["params"], **drawn}}

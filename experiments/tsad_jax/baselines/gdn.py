@@ -1,25 +1,29 @@
 """GDN (Deng and Hooi, AAAI 2021): predict each channel from its neighbours in a learned graph."""
 
 import dataclasses
-from typing import Any, TypedDict
+import functools
+from typing import Any, TypedDict, Unpack
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from tsad_common import contract, training
+from tsad_common import contract
 from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.causal import CausalConfig, causal_scores, judge_held_out, judge_rows, smoothed
 from tsad_common.chunks import block_size
 from tsad_common.config import Holdout, Length
 from tsad_common.contract import FitInfo, Hyper, Segments
-from tsad_common.folds import held_out_split
-from tsad_common.nn.weights import Params, uniform_params
-from tsad_common.sampling import pick, uniform
-from tsad_common.scaling import Scaling, fit_scaling, quartiles, standardise
-from tsad_common.training import Progress, TrainState
+from tsad_common.nn.weights import Params, init_at_once, uniform_for
+from tsad_common.scaling import Scaling, quartiles
+from tsad_common.training import fitting
+from tsad_common.training.fitting import FitOptions, Method
+from tsad_common.training.rows import TrainingRows, rows_with_holdout
+from tsad_common.training.state import Start, Terms, TrainState, start_training
+from tsad_common.training.step import Judged, descend
 from tsad_common.validation import Count, NonNegative
 from tsad_common.vectors import unit
 from tsad_common.windows import gather
@@ -56,7 +60,7 @@ class Config(CausalConfig):
     smoothing: Length = 4
 
     traced = ("learning_rate",)
-    takes_skip = True
+    trains = takes_skip = True
 
     @property
     def min_rows(self) -> int:
@@ -79,7 +83,7 @@ class Trained(TypedDict):
     """
 
     scaling: Scaling
-    params: dict[str, Params]
+    params: Params
 
 
 class State(Trained):
@@ -111,7 +115,9 @@ class Network(nn.Module):
             "attention": ((2, size, 2), 2 * size),
             "head": ((size + 1,), size),
         }
-        params = uniform_params(self, specs)
+        params = {
+            name: self.param(name, uniform_for(n), shape) for name, (shape, n) in specs.items()
+        }
         v, features = params["embedding"], past.swapaxes(1, 2) @ params["features"]
         cosines = lax.stop_gradient(jnp.dot(unit(v), unit(v).T, precision="highest"))
         linked = cosines >= lax.top_k(cosines, min(self.config.neighbours, channels))[0][:, -1:]
@@ -121,15 +127,8 @@ class Network(nn.Module):
         return (mixed * v[None]) @ params["head"][:-1] + params["head"][-1]
 
 
-@jax.jit(static_argnames=("config", "progress"))
 def fit(
-    key: Array,
-    train: ArrayLike,
-    config: Config,
-    *,
-    segments: Segments = None,
-    hyper: Hyper | None = None,
-    progress: Progress | None = None,
+    key: Array, train: ArrayLike, config: Config, **options: Unpack[FitOptions]
 ) -> tuple[State, FitInfo]:
     """Train the network, and take the median and quartiles of its errors from held-out rows.
 
@@ -139,39 +138,12 @@ def fit(
         key: A random key.
         train: Normal rows, [T, C]. The share `config.holdout` is kept back for calibration.
         config: The settings.
-        segments: A run id per row, [T], with -1 for padding. No window crosses a change of id.
-        hyper: A traced value for `learning_rate`.
-        progress: Called after each training step with the steps done and their total.
+        **options: `segments`, `hyper`, `start`, `validation`, `callback` and `progress`.
 
     Returns:
         The state and a `FitInfo`. Check `info.ok`: traced code cannot raise.
     """
-    values, runs = contract.checked_series(train, segments, config.min_train_rows, "Training")
-    rate = contract.resolve_hyper(config, hyper)["learning_rate"]
-    init_key, batch_key = jax.random.split(key)
-    scaling = fit_scaling(values, runs.fits(1))
-    rows = standardise(values, scaling)
-    held, allowed = held_out_split(runs, config.holdout, config.min_rows, config.min_rows)
-    allowed &= runs.before % config.stride == 0
-    starts = pick(uniform(batch_key, config.steps, config.batch), allowed)
-
-    def step(state: TrainState) -> tuple[TrainState, Array]:
-        windows = gather(rows, starts[state.step], config.min_rows)
-        loss, gradients = jax.value_and_grad(_loss)(state.params, windows, config)
-        return training.apply_adamw(state, gradients, {}, rate, jnp.zeros(())), loss
-
-    start = training.start_training(Network(config).init(init_key, rows[None, : config.window]), {})
-    run, losses, diverged_at = training.run_steps(step, start, config.steps, None, progress)
-    trained = Trained(scaling=scaling, params=run.params)
-    has_score = held & (runs.before >= config.window)
-    errors = judge_held_out(_window_errors, trained, values, runs, config, has_score)
-    low, median, high = quartiles(errors, has_score)
-    spread = high - low + _SPREAD_FLOOR
-    held_out = smoothed((errors - median[None]) / spread[None], runs, config).max(1) * has_score
-    threshold = default_threshold(held_out, has_score)
-    state: State = {**trained, "median": median, "spread": spread, "threshold": threshold}
-    status = contract.fit_status(state, values, allowed.any() & has_score.any(), diverged_at)
-    return state, FitInfo(status, diverged_at, losses, held_out, has_score, {})
+    return fitting.fit(_PARTS, key, train, config, **options)
 
 
 @jax.jit(static_argnames=("config", "skip"))
@@ -215,13 +187,67 @@ def _errors(params: Any, windows: Array, config: Config) -> Array:
     return jnp.asarray(Network(config).apply(params, windows[:, :-1])) - windows[:, -1]
 
 
-def _loss(params: Any, windows: Array, config: Config) -> Array:
-    return jnp.mean(_errors(params, windows, config) ** 2)
-
-
 def _window_errors(trained: Trained, windows: Array, config: Config) -> Array:
     return jnp.abs(_errors(trained["params"], windows, config))
 
 
 def _window_scores(state: State, windows: Array, config: Config) -> Array:
     return (_window_errors(state, windows, config) - state["median"][None]) / state["spread"][None]
+
+
+def _prepare(
+    series: ArrayLike, config: Config, segments: Segments, scaling: Scaling | None = None
+) -> TrainingRows:
+    return rows_with_holdout(series, config, segments, scaling, config.min_rows, config.stride)
+
+
+def _optimiser(config: Config, hyper: Hyper | None = None) -> optax.GradientTransformation:
+    return optax.flatten(optax.adam(contract.resolve_hyper(config, hyper)["learning_rate"]))
+
+
+def _init(key: Array, train: ArrayLike, config: Config, start: Start) -> TrainState:
+    past = jnp.zeros((1, config.window, jnp.shape(train)[1]), jnp.float32)
+    params = init_at_once(Network(config), key, past)
+    return start_training(key, params, {"collections": {}}, _optimiser(config), start)
+
+
+def _draw(key: Array, rows: TrainingRows, config: Config, step: Array | None) -> Array:
+    starts = rows.random_starts(key, step, config.batch)
+    return gather(rows.inputs, starts, config.min_rows)
+
+
+def _loss(
+    params: Params, run: TrainState, windows: Array, config: Config, *_: Any, train: bool = True
+) -> Judged:
+    mean_square = jnp.mean(_errors(params, windows, config) ** 2)
+    return mean_square, ({"loss": mean_square}, run.statistics)
+
+
+def _train_step(
+    run: TrainState, windows: Array, config: Config, hyper: Hyper | None
+) -> tuple[TrainState, Terms]:
+    objective = functools.partial(_loss, run=run, windows=windows, config=config)
+    return descend(run, objective, _optimiser(config, hyper))
+
+
+def _calibrate(
+    _: Array, run: TrainState, train: ArrayLike, config: Config, segments: Segments
+) -> tuple[State, FitInfo]:
+    values, runs, scaling, _, held, allowed, _ = _prepare(train, config, segments)
+    trained = Trained(scaling=scaling, params=run.params)
+    has_score = held & (runs.before >= config.window)
+    errors = judge_held_out(_window_errors, trained, values, runs, config, has_score)
+    low, median, high = quartiles(errors, has_score)
+    spread = high - low + _SPREAD_FLOOR
+    held_out = smoothed((errors - median[None]) / spread[None], runs, config).max(1) * has_score
+    threshold = default_threshold(held_out, has_score)
+    state: State = {**trained, "median": median, "spread": spread, "threshold": threshold}
+    long_enough = allowed.any() & has_score.any()
+    return state, contract.fit_info(state, values, held_out, has_score, long_enough, run=run)
+
+
+def _length(_: TrainingRows, config: Config) -> tuple[int, int]:
+    return config.steps, config.steps
+
+
+_PARTS = Method(("loss",), _prepare, _length, _init, _draw, _loss, _train_step, _calibrate)

@@ -117,7 +117,7 @@ def fit(
     held_out = map_rows(block, whole, config.block(values.shape[1]))
     threshold = default_threshold(held_out, whole)
     state = State(scaling=scaling, bank=bank, mask=mask, variance=variance, threshold=threshold)
-    return state, contract.untrained_info(state, values, held_out, whole, mask.sum() > 1)
+    return state, contract.fit_info(state, values, held_out, whole, mask.sum() > 1)
 
 
 @jax.jit(static_argnames="config")

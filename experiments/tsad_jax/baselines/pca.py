@@ -86,7 +86,7 @@ def fit(
     (mean, residual), held_out = cross_fit(components, lambda fold: _errors(rows, *fold), real)
     threshold = default_threshold(held_out, real)
     state = State(scaling=scaling, mean=mean, residual=residual, threshold=threshold)
-    return state, contract.untrained_info(state, values, held_out, real, real.any())
+    return state, contract.fit_info(state, values, held_out, real, real.any())
 
 
 @jax.jit(static_argnames="config")

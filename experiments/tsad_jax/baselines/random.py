@@ -67,7 +67,7 @@ def fit(
     held_out = _draws(values, salt)[:, 0]
     threshold = default_threshold(held_out, real)
     state = State(scaling=fit_scaling(values, real), salt=salt, threshold=threshold)
-    return state, contract.untrained_info(state, values, held_out, real, real.any())
+    return state, contract.fit_info(state, values, held_out, real, real.any())
 
 
 @jax.jit(static_argnames="config")

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import os
 import sys
 import warnings
 from typing import Any
@@ -41,6 +42,8 @@ def run(given: object) -> None:
             measuring.study(given)
         case options.Get():
             measuring.get(given)
+        case options.Devices():
+            measuring.devices()
 
 
 _PLAIN: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
@@ -60,6 +63,8 @@ app.add_typer(data_app, name="data")
 
 def main() -> None:
     """Run a command. A user's mistake ends in one message and exit status 2."""
+    # JAX would take three quarters of a GPU's memory at once, and leave a second command none.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what we report ourselves
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     atexit.register(gc.freeze)  # spares the half second that collecting JAX's objects takes at exit

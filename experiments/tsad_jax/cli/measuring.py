@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import jax
 import pandas as pd
 
 from tsad_common.errors import InputError
@@ -97,6 +98,14 @@ def get(given: options.Get) -> None:
     with stage(f"Getting {given.name}") as progress:
         folder = downloads.get(given.name, given.out, progress)
     print(f"The data is in {folder}.")
+
+
+def devices() -> None:
+    print(f"JAX {jax.__version__} runs on: {jax.default_backend()}")
+    for device in jax.devices():
+        limit = (device.memory_stats() or {}).get("bytes_limit")
+        memory = f", of which JAX may use {limit / _GIGABYTE:.0f} GB" if limit else ""
+        print(f"{device.id}: {device.device_kind}{memory}")
 
 
 def _runner(given: options.Running, protocol: Protocol) -> Runner:

@@ -186,7 +186,12 @@ class Get:
     out: Annotated[Path, Option(help="The data set gets a folder in this one.")] = Path("data")
 
 
-COMMANDS = Demo, Detect, Fit, Score, Watch, Export, Evaluate, Bench, Study
+@dataclasses.dataclass(kw_only=True)
+class Devices:
+    """Show the devices that JAX found. Fits and scores run on the first."""
+
+
+COMMANDS = Demo, Detect, Fit, Score, Watch, Export, Evaluate, Bench, Study, Devices
 
 
 def split(names: str) -> tuple[str, ...]:

@@ -46,10 +46,19 @@ def warn_of_missing(missing: NDArray[Any], rows: int, names: list[str]) -> None:
 
 
 class CleanRows:
-    """`values`, filled and centred as they are sliced, so that a long series is never copied."""
+    """`values`, filled and centred as they are sliced, so that a long series is never copied.
 
-    def __init__(self, values: Any, centre: NDArray[np.float64], names: list[str]) -> None:
-        self._values, self._centre, self._last = values, centre, [centre]
+    Missing cells before a channel's first reading hold its `fill`: by default, the `centre`.
+    """
+
+    def __init__(
+        self,
+        values: Any,
+        centre: NDArray[np.float64],
+        names: list[str],
+        fill: NDArray[np.float64] | None = None,
+    ) -> None:
+        self._values, self._centre, self._last = values, centre, [centre if fill is None else fill]
         self._piece = max(_CELLS_TO_A_PIECE // len(centre), 1)
         missing = np.zeros(len(centre), int)
         for start in range(0, len(values), self._piece):

@@ -13,8 +13,9 @@ import jax
 import platformdirs
 from jax import export
 
-from tsad_common.contract import FitInfo
+from tsad_common.backend import default_platform, is_plain
 from tsad_common.files import write_whole
+from tsad_common.stored_trees import known_tuples
 from tsad_jax.registry import METHODS
 
 _HASH_BYTES = 32
@@ -33,11 +34,17 @@ def reuse_compiled_code() -> None:
         _folder = traced
 
 
+def tracing_settings() -> tuple[Any, ...]:
+    """What, besides its arguments, decides how a function is traced now."""
+    precision = jax.config.values["jax_default_matmul_precision"]
+    return default_platform(), is_plain(), jax.numpy.result_type(float), precision
+
+
 def without_tracing(function: Any, arguments: tuple[Any, ...], name: str) -> Any:
     """The jitted `function`, as it was traced for `arguments` of these shapes under this `name`."""
     if _folder is None:
         return function
-    key = f"{name}{arguments}{jax.default_backend()}{jax.numpy.result_type(float)}{_code_version()}"
+    key = f"{name}{arguments}{tracing_settings()}{_code_version()}"
     path = _folder / hashlib.sha256(key.encode()).hexdigest()
     try:
         content = path.read_bytes()
@@ -54,7 +61,8 @@ def without_tracing(function: Any, arguments: tuple[Any, ...], name: str) -> Any
 @functools.cache
 def _code_version() -> str:
     """A hash of all that tracing depends on, so that an edited checkout traces again."""
-    export.register_namedtuple_serialization(FitInfo, serialized_name="tsad_common.FitInfo")
+    for name, kind in known_tuples().items():
+        export.register_namedtuple_serialization(kind, serialized_name=f"tsad_common{name}")
     versions = [importlib.metadata.version(name) for name in ("jax", "flax", "optax")]
     digest = hashlib.sha256(str(versions).encode())
     for package in sorted({"tsad_common", *(name.split(".")[0] for name in METHODS.values())}):

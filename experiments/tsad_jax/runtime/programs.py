@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,16 +13,17 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from tsad_common.backend import on_cpu
+from tsad_common.backend import default_platform, only_for
 from tsad_common.chunks import CONTEXTS_TO_A_CHUNK
 from tsad_common.config import MethodConfig
-from tsad_jax.runtime.program_cache import without_tracing
+from tsad_jax.runtime.program_cache import tracing_settings, without_tracing
 
 _CELLS_TO_A_BLOCK = 1 << 19
 _ROWS_TO_A_BLOCK = 1 << 15
 _FEWEST_ROWS = 1024
 # A CPU program takes about a thousand memory mappings, and Linux allows a process 65,530.
 _PROGRAMS_KEPT = 24
+_COMPILING = "/jax/core/compile/"
 
 
 @dataclasses.dataclass
@@ -39,6 +41,26 @@ class Seconds:
         yield
         setattr(self, activity, getattr(self, activity) + time.perf_counter() - start)
 
+    @contextlib.contextmanager
+    def spent_fitting(self) -> Iterator[None]:
+        """`spent`, for a fit that compiles as it goes. JAX says when it does."""
+        spans, thread = [], threading.get_ident()
+
+        def note(event: str, start_time: float, end_time: float, **_: Any) -> None:
+            if event.startswith(_COMPILING) and threading.get_ident() == thread:
+                spans.append((start_time, end_time))
+
+        jax.monitoring.register_event_time_span_listener(note)
+        try:
+            with self.spent("fitting"):
+                yield
+        finally:
+            jax.monitoring.unregister_event_time_span_listener(note)
+        reached = 0.0
+        for start, end in sorted(spans):  # they nest, as traced functions do
+            seconds, reached = max(end - max(start, reached), 0), max(end, reached)
+            self.compiling, self.fitting = self.compiling + seconds, self.fitting - seconds
+
 
 class Program:
     """A method's `fit`, `score` or `explain`, compiled for series of at most `shape[0]` rows.
@@ -51,22 +73,29 @@ class Program:
     ) -> None:
         traced = jax.jit(lambda first, x, ids: function(first, x, segments=ids, **static))
         given = first, *map(jax.ShapeDtypeStruct, (shape, shape[:1]), (np.float32, np.int32))
-        # Callbacks and meshes belong to one process.
-        if static.get("progress") is None and "devices" not in static:
-            name = f"{function.__module__}.{function.__name__}{static}"
-            traced = without_tracing(traced, given, name)
-        lowered = traced.lower(*given)
+        with only_for(default_platform()):
+            # Meshes belong to one process, and a user's code may change from one to the next.
+            if "devices" not in static and not static["config"].parts():
+                name = f"{function.__module__}.{function.__name__}{static}"
+                traced = without_tracing(traced, given, name)
+            lowered = traced.lower(*given)
         self.rows, self.result_shapes = shape[0], lowered.out_info
         pool = ThreadPoolExecutor(1)
-        self.ready = pool.submit(lowered.compile, _compiler_options(static["config"])).result
+        self.ready = pool.submit(lowered.compile, static["config"].compiler_options()).result
         pool.shutdown(wait=False)
 
     def __call__(self, first: Any, series: NDArray[np.float32], segments: NDArray[np.int32]) -> Any:
         """The result, in NumPy arrays, for the key or state `first` and `series` once padded."""
-        extra = self.rows - len(series)
-        padded = np.concatenate([series, np.zeros((extra, series.shape[1]), np.float32)])
-        ids = np.concatenate([segments, np.full(extra, -1, np.int32)])
-        return jax.device_get(self.ready()(first, padded, ids))
+        return jax.device_get(self.ready()(first, *padded(series, segments, self.rows)))
+
+
+def padded(
+    series: NDArray[np.float32], segments: NDArray[np.int32], rows: int
+) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    """`series` and its `segments`, padded to this many `rows`."""
+    extra = rows - len(series)
+    whole = np.concatenate([series, np.zeros((extra, series.shape[1]), np.float32)])
+    return whole, np.concatenate([segments, np.full(extra, -1, np.int32)])
 
 
 def program(
@@ -75,12 +104,17 @@ def program(
     """The `Program` for these arguments, reused if an earlier `first` had the same shapes."""
     leaves, structure = jax.tree.flatten(first)
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _program(function, structure, shapes, shape, **static)
+    return _program(function, structure, shapes, shape, tracing_settings(), **static)
 
 
 @functools.lru_cache(_PROGRAMS_KEPT)
 def _program(
-    function: Callable[..., Any], structure: Any, leaves: Any, shape: tuple[int, int], **static: Any
+    function: Callable[..., Any],
+    structure: Any,
+    leaves: Any,
+    shape: tuple[int, int],
+    _settings: tuple[Any, ...],
+    **static: Any,
 ) -> Program:
     return Program(function, jax.tree.unflatten(structure, leaves), shape, **static)
 
@@ -95,13 +129,3 @@ def block_rows(config: MethodConfig, channels: int) -> int:
     context = sum(config.context) + config.phase
     rows = min(_CELLS_TO_A_BLOCK // channels, _ROWS_TO_A_BLOCK)
     return round_up(max(rows, CONTEXTS_TO_A_CHUNK * context))
-
-
-def _compiler_options(config: MethodConfig) -> dict[str, Any]:
-    """On CPU these halve the compile time, but can slow recurrent networks as much."""
-    if not on_cpu() or not config.compile_bound:
-        return {}
-    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
-    if jax.__version_info__ < (0, 11):  # the option is gone from later versions
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options

@@ -1,7 +1,6 @@
 """Training rows, in the form in which a method takes them."""
 
 import dataclasses
-import hashlib
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from tsad_common.config import MethodConfig
 from tsad_common.contract import require_channels, require_rows
+from tsad_common.training.state import Start, learned
 from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.frames import as_table
 from tsad_jax.reading.table import Table, channel_names
@@ -23,6 +23,12 @@ _RUNS_SHOWN = 20
 class TrainingData:
     """One series or a list of them, with their runs end to end, filled and centred.
 
+    Args:
+        train: The series.
+        given: The roles that the user gives to columns.
+        known: The roles in other data, whose channels these must be.
+        centre: What to subtract, if not a middle value of these rows.
+
     Attributes:
         rows: All the rows, [T, C].
         starts: The first row of each run.
@@ -32,17 +38,24 @@ class TrainingData:
         columns: The roles of the first series' columns, with the gap that ends a run.
     """
 
-    def __init__(self, train: Any, given: Columns | None = None) -> None:
+    def __init__(
+        self,
+        train: Any,
+        given: Columns | None = None,
+        known: Columns | None = None,
+        centre: NDArray[np.float64] | None = None,
+    ) -> None:
         several = isinstance(train, list | tuple) and len(train) > 0
         several = several and (isinstance(train[0], Table) or np.ndim(train[0]) == 2)
         first, *others = train if several else [train]
-        first = as_table(first, given)
+        first = as_table(first, given, known)
         tables = [first, *(as_table(other, given, first.columns) for other in others)]
         for table in tables:
             require_channels(table.values.shape[1], first.values.shape[1])
         gap = first.columns.max_gap or max(tables, key=len).usual_gap()
         self.names, self.columns = first.names, dataclasses.replace(first.columns, max_gap=gap)
-        self.centre = centre_of([table.values[:] for table in tables])
+        self.centre = centre_of([t.values[:] for t in tables]) if centre is None else centre
+        require_channels(first.values.shape[1], len(self.centre))
         names = channel_names(first.names, len(self.centre))
         self.rows = np.concatenate([CleanRows(t.values, self.centre, names)[:] for t in tables])
         self.lengths = [int(n) for t in tables for n in np.diff(t.run_starts(gap), append=len(t))]
@@ -53,9 +66,11 @@ class TrainingData:
         sample = self.rows[:: -(-len(self.rows) // _ROWS_SAMPLED)]
         return np.quantile(sample, _NORMAL_QUANTILES, axis=0) + self.centre
 
-    def suit(self, config: MethodConfig) -> MethodConfig:
-        """`config` with windows that suit these runs. Refuses or reports runs that are short."""
-        config = config.suited_to(self.lengths)
+    def suit(self, config: MethodConfig, start: Start = None) -> MethodConfig:
+        """`config` with the windows of `start`, or that suit these runs. Reports short runs."""
+        config = (
+            config.suited_to(self.lengths) if start is None else config.fitted_as(learned(start))
+        )
         require_a_run(self.lengths, config.min_train_rows, "Training")
         if short := [rows for rows in self.lengths if rows < config.min_rows][:_RUNS_SHOWN]:
             message = f"Training runs of {short} rows are too short to use"
@@ -66,11 +81,6 @@ class TrainingData:
         """Each row's run id, with runs that are too short marked as padding."""
         ids = [i if rows >= config.min_rows else -1 for i, rows in enumerate(self.lengths)]
         return np.repeat(np.array(ids, np.int32), self.lengths)
-
-    def identity(self, config: MethodConfig) -> str:
-        """A hash of everything but the key that decides a fit."""
-        settings = f"{type(config).__module__}{config}{self.lengths}".encode()
-        return hashlib.sha256(settings + self.rows.tobytes()).hexdigest()
 
 
 def require_a_run(lengths: Sequence[int], needed: int, purpose: str) -> None:

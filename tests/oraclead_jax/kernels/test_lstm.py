@@ -1,21 +1,8 @@
 import chex
 import jax
-import jax.numpy as jnp
 import pytest
-from jax.nn import sigmoid
 
-from oraclead_jax.kernels.lstm import lstm
-
-
-def plain(kernels, inputs, start):
-    for kernel in kernels:
-        hidden, cell, outputs = start, jnp.zeros_like(start), []
-        for x in inputs:
-            i, f, g, o = jnp.split(kernel[:, :-1] @ jnp.r_[x, hidden] + kernel[:, -1:], 4)
-            cell = sigmoid(f) * cell + sigmoid(i) * jnp.tanh(g)
-            outputs.append(hidden := sigmoid(o) * jnp.tanh(cell))
-        inputs = jnp.stack(outputs)
-    return inputs
+from oraclead_jax.kernels.lstm import lstm, plain
 
 
 @pytest.mark.parametrize(("features", "hidden"), [(0, 4), (1, 32)], ids=["looped", "unrolled"])

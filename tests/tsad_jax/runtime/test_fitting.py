@@ -1,17 +1,13 @@
-"""Many fits at once, and fits that stop midway."""
+"""Many fits at once."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
-import pytest
 
-import cyfa_jax
-from tsad_common import Checkpoints, load
 from tsad_jax import Detector
 
 STUDY = """
@@ -52,36 +48,3 @@ def test_a_model_saved_on_four_devices_loads_on_one(waves, tmp_path, monkeypatch
     assert (
         loaded.channels_ == list("xyz") and loaded.predict(rows).tolist() == saved["alarm"].tolist()
     )
-
-
-def test_a_fit_goes_on_from_its_checkpoint_to_the_same_result(waves, tmp_path):
-    class AtStep(Checkpoints):
-        def __call__(self, done, total):
-            seen.append(done)
-            return done == 12
-
-    seen, key = [], jax.random.key(3)
-    config, kept = cyfa_jax.Config(steps=20, hidden=64), AtStep(tmp_path, key, "waves")
-    whole = jax.block_until_ready(cyfa_jax.fit(key, waves(500), config, progress=kept))
-    resumed = jax.block_until_ready(cyfa_jax.fit(key, waves(500), config, progress=kept))
-    assert seen == [*range(1, 21), *range(13, 21)]
-    jax.tree.map(np.testing.assert_array_equal, whole, resumed)
-    kept.identity = "other data"
-    jax.block_until_ready(cyfa_jax.fit(key, waves(500), config, progress=kept))
-    assert len(seen) == 48
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
-def test_checkpoints_do_not_hang_on_a_single_core(tmp_path):
-    script = """
-import os, sys
-os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-import jax, numpy as np
-from tsad_common import Checkpoints, training
-start = training.start_training(np.ones(1_000_000, np.float32), {})
-step = lambda state: (state._replace(step=state.step + 1), 0.0)
-kept = Checkpoints(sys.argv[1], jax.random.key(0), seconds=0)
-jax.block_until_ready(jax.jit(lambda s: training.run_steps(step, s, 3, None, kept))(start))
-"""
-    subprocess.run([sys.executable, "-c", script, tmp_path], check=True, timeout=120)
-    assert load(tmp_path)["loop"]["0"].shape == (1_000_000,)

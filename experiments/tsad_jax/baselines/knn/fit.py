@@ -7,7 +7,6 @@ from jax.typing import ArrayLike
 
 from tsad_common import contract
 from tsad_common.alarms.thresholds import default_threshold
-from tsad_common.backend import sized
 from tsad_common.chunks import map_rows
 from tsad_common.contract import FitInfo, Hyper, Segments
 from tsad_common.evidence import Parts
@@ -73,7 +72,7 @@ def fit(
     usable = jnp.stack([own["usable"] for own in scales.values()]).any()
     has_score = runs.before + runs.after + 1 >= config.min_rows
     state = State(scaling=scaling, scales=scales, threshold=default_threshold(held_out, has_score))
-    return state, contract.untrained_info(state, values, held_out, has_score, usable)
+    return state, contract.fit_info(state, values, held_out, has_score, usable)
 
 
 def _fit_scale(
@@ -100,7 +99,7 @@ def _fit_scale(
         apart = mask[:, None] & (jnp.abs(places[:, None] - at[None]) >= gap)
         return distances(describe(rows, at, scale), bank, scale, apart)
 
-    parts, count = map_rows(block, real, sized(_BLOCK)), jnp.maximum(real.sum(), 1)
+    parts, count = map_rows(block, real, _BLOCK), jnp.maximum(real.sum(), 1)
     weights = {n: (1 / (jnp.sqrt(x.sum(0) / count) + _STEADIEST)) ** 2 for n, x in parts.items()}
     rank = ((_GATE_QUANTILE if scale.gated else 0.5) * (count - 1)).astype(int)
     usual = {

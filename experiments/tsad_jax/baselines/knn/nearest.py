@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from tsad_common.backend import map_in_cache
+from tsad_common.chunks import map_in_cache
 from tsad_common.evidence import Parts
 from tsad_common.windows import Runs, gather, pad_axis, take, window_mean
 from tsad_jax.baselines.knn.config import POINTS, Scale

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tsad_common.nn.recurrent import tanh
+from tsad_common.kernels.activations import tanh
 
 
 @given(st.integers(0, 999), st.sampled_from([1e-3, 1.0, 10.0, 1e30]))

@@ -1,0 +1,39 @@
+"""The squared distances between all pairs of a few vectors."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tsad_common.backend import is_plain
+
+_UNROLLED_UP_TO = 32
+
+
+def squared_distances(c: Array) -> Array:
+    """||c_i - c_j||^2 for the rows of `c` [C, H], as [C, C]."""
+    return plain(c) if is_plain() else _with_fast_derivative(c)
+
+
+def plain(c: Array) -> Array:
+    # Expanding the square into matrix products would cancel the distance of a close pair to 0.
+    return ((c[:, None] - c[None]) ** 2).sum(axis=-1)
+
+
+@jax.custom_jvp
+def _with_fast_derivative(c: Array) -> Array:
+    if c.shape[1] > _UNROLLED_UP_TO:
+        return plain(c)
+    return functools.reduce(jnp.add, [(x[:, None] - x[None]) ** 2 for x in jnp.unstack(c, axis=1)])
+
+
+def _change(dc: Array, _: Array, c: Array) -> Array:
+    """2 <c_i - c_j, dc_i - dc_j> by a matrix product, where autodiff would store [C, C, H]."""
+    centred = c - c.mean(axis=0, keepdims=True)
+    products = jnp.dot(centred, dc.T, precision="highest")
+    half = (centred * dc).sum(axis=1, keepdims=True) - products
+    return 2 * (half + half.T)
+
+
+_with_fast_derivative.defjvps(_change)

@@ -9,6 +9,7 @@ from cyfa_jax.batches import prepare
 from cyfa_jax.config import Config
 from cyfa_jax.scoring import fuse, window_parts
 from cyfa_jax.state import Calibrated, State
+from cyfa_jax.training import init
 from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.causal import autoencoder_of, judge_held_out
 from tsad_common.contract import FitInfo, Segments, fit_info
@@ -24,7 +25,12 @@ _GAP_FLOOR = 1e-4
 
 @jax.jit(static_argnames="config")
 def calibrate(
-    key: Array, run: TrainState, train: ArrayLike, config: Config, *, segments: Segments = None
+    key: Array,
+    run: TrainState | State,
+    train: ArrayLike,
+    config: Config,
+    *,
+    segments: Segments = None,
 ) -> tuple[State, FitInfo]:
     """Turn a run into a state that can score.
 
@@ -33,7 +39,7 @@ def calibrate(
 
     Args:
         key: Not used; it is there so that all methods are called alike.
-        run: From `train_step`, after any number of steps; or `info.run`.
+        run: From `train_step`, after any number of steps; `info.run`; or a fitted state.
         train: The rows that it was trained on, [T, C].
         config: The settings.
         segments: A run id per row, [T], with -1 for padding.
@@ -42,6 +48,7 @@ def calibrate(
         The state, and a `FitInfo` whose `diagnostics` hold `latent_spread`, which is near zero if
             the codes have collapsed. Check `info.ok`: traced code cannot raise.
     """
+    run = run if isinstance(run, TrainState) else init(key, train, config, start=run)
     rows = prepare(train, config, segments)
     trained, runs = autoencoder_of(run, rows), rows.runs
 

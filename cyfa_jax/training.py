@@ -34,7 +34,7 @@ def init(key: Array, train: ArrayLike, config: Config, *, start: Start = None) -
     """
     channels = checked_series(train, None, config.min_train_rows, "Training")[0].shape[1]
     encoder_key, decoder_key = jax.random.split(key)
-    x = jnp.zeros((2, config.window, channels * (1 + config.raw_branch)), jnp.float32)
+    x = config.encoder_input(channels)
     if isinstance(config.encoder, str):
         encoder, z = init_at_once(Encoder(config), encoder_key, x), jnp.zeros((2, config.latent))
     else:

@@ -1,5 +1,7 @@
 """Putting a trained network's evidence into the units of held-out rows."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -11,6 +13,7 @@ from oraclead_jax.losses import batch_distances
 from oraclead_jax.network import encode
 from oraclead_jax.scoring import fuse, window_parts
 from oraclead_jax.state import State, Trained
+from oraclead_jax.training import init
 from tsad_common.alarms.thresholds import default_threshold
 from tsad_common.causal import autoencoder_of, judge_held_out
 from tsad_common.chunks import sum_rows
@@ -28,18 +31,23 @@ _WINDOWS_TO_AN_SLS = 4096
 
 @jax.jit(static_argnames="config")
 def calibrate(
-    key: Array, run: TrainState, train: ArrayLike, config: Config, *, segments: Segments = None
+    key: Array,
+    run: TrainState | State,
+    train: ArrayLike,
+    config: Config,
+    *,
+    segments: Segments = None,
 ) -> tuple[State, FitInfo]:
     """Turn a run into a state that can score.
 
-    A run that has just ended an epoch keeps that epoch's SLS. For any other, the SLS is measured on
-    the training windows. The rows that `sample_batch` held out then give the units of the evidence,
-    and the threshold. After a change to a setting of the score, this is all that needs to be done
-    again.
+    A run that has just ended an epoch keeps that epoch's SLS. For any other, and for an encoder of
+    your own, the SLS is measured on the training windows. The rows that `sample_batch` held out
+    then give the units of the evidence, and the threshold. After a change to a setting of the
+    score, this is all that needs to be done again.
 
     Args:
         key: Not used; it is there so that all methods are called alike.
-        run: From `train_step`, after any number of steps; or `info.run`.
+        run: From `train_step`, after any number of steps; `info.run`; or a fitted state.
         train: The rows that it was trained on, [T, C].
         config: The settings.
         segments: A run id per row, [T], with -1 for padding.
@@ -48,16 +56,20 @@ def calibrate(
         The state, and a `FitInfo` whose `diagnostics` hold `mean_sls`, which is near zero if the
             embeddings have collapsed. Check `info.ok`: traced code cannot raise.
     """
-    rows, own = prepare(train, config, segments), run.statistics
+    rows = prepare(train, config, segments)
+    if not isinstance(run, TrainState):
+        return _calibrate(init(key, train, config, start=run), run["sls"], rows, config)
+    measured, own = functools.partial(_measured_sls, run, rows, config), run.statistics
+    if config.encoder is not None:  # its dropout or BatchNorm gave other distances in training
+        return _calibrate(run, measured(), rows, config)
     ended = (own["windows"] == 0) & (own["epochs"] > 0)
-    sls = lax.cond(ended, lambda: own["sls"], lambda: _measured_sls(run, rows, config))
-    return _calibrate(run, sls, rows, config)
+    return _calibrate(run, lax.cond(ended, lambda: own["sls"], measured), rows, config)
 
 
 def calibrate_after_epochs(
     key: Array, run: TrainState, train: ArrayLike, config: Config, *, segments: Segments = None
 ) -> tuple[State, FitInfo]:
-    """`calibrate` for a run that has just ended an epoch. It has less to compile."""
+    """`calibrate` for the method's own encoder at the end of an epoch. It has less to compile."""
     return _calibrate(run, run.statistics["sls"], prepare(train, config, segments), config)
 
 

@@ -3,12 +3,14 @@
 import dataclasses
 from typing import Annotated, Any, Literal, Self
 
+from jax import Array
 from msgspec import Meta
 
 from tsad_common.causal import CausalConfig
 from tsad_common.chunks import block_size
 from tsad_common.config import MAX_WINDOW, Holdout, Length
 from tsad_common.errors import InputError
+from tsad_common.nn.encoders import made_up_windows
 from tsad_common.training.config import NetworkConfig
 from tsad_common.validation import Count, CountOrZero, NonNegative
 
@@ -139,6 +141,9 @@ class Config(NetworkConfig, CausalConfig):
     @property
     def slow_fit(self) -> bool:
         return not self.shared or not 0 < self.epochs * self.epoch_steps < _MANY_STEPS
+
+    def encoder_input(self, channels: int) -> Array:
+        return made_up_windows(self.window - 1, channels)
 
     def block(self, channels: int) -> int:
         """Windows to pass through the network together, so that memory stays bounded."""

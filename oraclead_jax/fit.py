@@ -36,8 +36,8 @@ def fit(
     Raises:
         InputError: If `train` has the wrong shape or too few rows.
     """
-    # A run that is gone on from may stand in the middle of an epoch.
-    parts = _PARTS if options.get("start") is None else _PARTS._replace(calibrate=calibrate)
+    usual = options.get("start") is None and config.encoder is None
+    parts = _PARTS._replace(calibrate=calibrate_after_epochs) if usual else _PARTS
     return fitting.fit(parts, key, train, config, **options)
 
 
@@ -46,4 +46,4 @@ def _length(rows: TrainingRows, config: Config) -> tuple[Array | int, int]:
     return (steps, steps) if steps else rows.passes(config.epochs, config.batch)
 
 
-_PARTS = Method(TERMS, prepare, _length, init, draw, loss, train_step, calibrate_after_epochs)
+_PARTS = Method(TERMS, prepare, _length, init, draw, loss, train_step, calibrate)

@@ -1,5 +1,6 @@
 """The structure of a window's embeddings, and OracleAD's training objective."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
 import chex
@@ -9,7 +10,7 @@ from jax import Array
 
 from oraclead_jax.batches import Batch
 from oraclead_jax.config import Config, Distance
-from oraclead_jax.kernels.distances import squared_distances
+from oraclead_jax.kernels import distances
 from oraclead_jax.network import decode, encode
 from tsad_common.contract import Hyper, resolve_hyper
 from tsad_common.nn.weights import Params
@@ -68,12 +69,13 @@ def pairwise_distances(c: Array, distance: Distance = "l2") -> Array:
     """
     refuse_unknown("distance", [distance], get_args(Distance))
     chex.assert_rank(c, 2)
-    c = jnp.asarray(c, jnp.result_type(c, 1.0))
+    return _distances(jnp.asarray(c, jnp.result_type(c, 1.0)), distance, distances.plain)
+
+
+def _distances(c: Array, distance: Distance, squares: Callable[[Array], Array]) -> Array:
     if distance == "l1":
         return jnp.abs(c[:, None] - c[None]).sum(axis=-1)
-    if distance == "cosine":
-        return squared_distances(unit(c)) / 2
-    return safe_sqrt(squared_distances(c))
+    return squares(unit(c)) / 2 if distance == "cosine" else safe_sqrt(squares(c))
 
 
 def sls_deviation_loss(d: Array, sls: Array) -> Array:
@@ -152,7 +154,7 @@ def loss(
 
 def batch_distances(c: Array, config: Config) -> Array:
     """The `pairwise_distances` of each window of `c` [B, C, H], as [B, C, C]."""
-    return jax.vmap(lambda one: pairwise_distances(one, config.distance))(c)
+    return jax.vmap(lambda one: _distances(one, config.distance, distances.squared))(c)
 
 
 def error_terms(errors: Array, shares: Array) -> Terms:

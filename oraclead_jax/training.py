@@ -39,7 +39,7 @@ def init(key: Array, train: ArrayLike, config: Config, *, start: Start = None) -
     """
     channels = checked_series(train, None, config.min_train_rows, "Training")[0].shape[1]
     encoder_key, decoder_key = jax.random.split(key)
-    past = jnp.zeros((2, config.window - 1, channels), jnp.float32)
+    past = config.encoder_input(channels)
     if config.encoder is None:
         encoder = init_at_once(Encoder(config), encoder_key, past)
         c = jnp.zeros((2, channels, config.hidden), jnp.float32)

@@ -18,10 +18,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Compiling takes most of the suite's time. `as_a_user` runs fully optimised code.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_cpu_use_new_xtile_lowering=false"
+)
 gc.set_threshold(100_000)  # tracing makes many objects, and little garbage
-if jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 
 @pytest.fixture(autouse=True)

@@ -34,7 +34,7 @@ def examples(text, language):
     [page for page in PAGES if examples(page.read_text("utf-8"), "(?:sh|python)")],
     ids=lambda page: page.name,
 )
-def test_a_pages_examples_run(page, as_a_user, tmp_path):
+def test_a_pages_examples_run(page, as_a_user, tmp_path, tmp_path_factory):
     text = page.read_text("utf-8").replace(TEN_SEEDS, "")  # the next test runs that example
     as_a_user("bash", "-eo", "pipefail", "-c", examples(text, "sh"), folder=tmp_path)
     script = examples(text, "python")
@@ -42,7 +42,8 @@ def test_a_pages_examples_run(page, as_a_user, tmp_path):
         each = re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)
         assert max(example.count("\n") for example in each) < 30
         script = "\n".join(f"exec({example!r}, {{'__name__': '__main__'}})" for example in each)
-    as_a_user(sys.executable, "-c", script, folder=tmp_path)
+    compiled = str(tmp_path_factory.getbasetemp() / "pages")  # several fit the same detector
+    as_a_user(sys.executable, "-c", script, folder=tmp_path, JAX_COMPILATION_CACHE_DIR=compiled)
     if page.name == "guide.md":
         assert '"channels": ["flow"' in (tmp_path / "live.jsonl").read_text()
 

@@ -50,6 +50,15 @@ class Mine(nn.Module):
         return nn.Dropout(0.1, deterministic=not train)(getattr(nn, self.activation)(x))
 
 
+class Sowing(nn.Module):
+    mixing: np.ndarray
+
+    @nn.compact
+    def __call__(self, x):
+        self.sow("losses", "size", x.sum())
+        return nn.Dense(4, dtype=jnp.bfloat16)((x @ self.mixing).mean(axis=1))
+
+
 def small_embeddings(outputs):
     return jnp.mean(outputs.embeddings**2)
 
@@ -120,7 +129,9 @@ def test_all_parts_can_be_replaced_under_vmap(method, rows):
     moves = info.run.params["encoder"]["Dense_0"]["kernel"] - start["Dense_0"]["kernel"][None]
     assert np.abs(moves).max(axis=(1, 2)) == pytest.approx([0, STEPS * 1e-2], abs=1e-3)  # Lion's
     assert (states["collections"]["batch_stats"]["BatchNorm_0"]["var"] != 1).all()
-    assert_finds_the_fault(method, jax.tree.map(lambda x: x[0], states), config, rows)
+    assert_finds_the_fault(method, state := jax.tree.map(lambda x: x[0], states), config, rows)
+    again, _ = jax.eval_shape(lambda: method.calibrate(KEY, state, rows.train, config))
+    chex.assert_trees_all_equal_shapes(again, state)
 
 
 @each_method
@@ -168,7 +179,9 @@ def test_mistakes_in_the_parts_are_named(method, rows):
 def test_any_module_and_any_optimiser_will_do(rows):
     wrapped = nn.Sequential([vace_jax.Encoder(vace_jax.Config()), nn.Dense(4)])  # not hashable
     weightless = nn.Sequential([lambda x: x.mean(axis=1)])
-    for parts in ({"encoder": wrapped}, {"encoder": weightless}, {"optimizer": optax.lbfgs()}):
+    encoders = wrapped, weightless, Sowing(np.eye(3)), Sowing(2 * np.eye(3))
+    optimisers = optax.lbfgs(), optax.MultiSteps(optax.adam(0.1), 2)
+    for parts in [*({"encoder": x} for x in encoders), *({"optimizer": x} for x in optimisers)]:
         fit = functools.partial(vace_jax.fit, config=CONFIGS[vace_jax].replace(**parts))
         assert jax.eval_shape(fit, KEY, rows.train)[1].terms["velocity"].shape == (STEPS,)
 
@@ -185,6 +198,34 @@ def test_an_optimiser_that_hides_its_rate_is_scaled_with_a_warning(rows):
         stepped, _ = cyfa_jax.train_step(run, batch, config, {"learning_rate": 4e-3})
     moves = ravel_pytree(stepped.params)[0] - ravel_pytree(run.params)[0]
     assert np.abs(moves).max() == pytest.approx(4e-3, rel=1e-3)
+
+
+def test_going_on_takes_the_new_rate_and_keeps_the_moments(rows):
+    def init(start=None, **parts):
+        return cyfa_jax.init(KEY, rows.train, CONFIGS[cyfa_jax].replace(**parts), start=start)
+
+    old = init()._replace(step=np.int32(7))
+    assert init(old, extra_loss=small_embeddings).step == 7
+    old = init(old, optimizer=optax.inject_hyperparams(optax.lion)(1e-2))
+    new = init(
+        old._replace(step=old.step + 3), optimizer=optax.inject_hyperparams(optax.lion)(1e-6)
+    )
+    assert new.step == 3 and new.optimiser.hyperparams["learning_rate"] == np.float32(1e-6)
+
+
+def test_a_checkpoint_is_of_the_arrays_in_a_users_part_too(rows, tmp_path):
+    plateau = optax.chain(optax.sgd(0.01), optax.contrib.reduce_on_plateau(accumulation_size=50))
+    for size in (1, 2):
+        target = np.full(900, size, np.float32)
+        config = CONFIGS[cyfa_jax].replace(
+            encoder="light",
+            optimizer=plateau,
+            extra_loss=lambda o, x=target: (o.real[0] * x).mean(),
+        )
+        kept = tsad_common.Checkpoints(tmp_path, seconds=0)
+        _, info = cyfa_jax.fit(KEY, rows.train, config, progress=kept)
+        assert np.allclose(info.terms["extra"], size) and len(list(tmp_path.iterdir())) == size
+    tsad_common.save(tmp_path / "run", info.run)  # whose best value so far is infinite
 
 
 def test_a_detector_takes_a_state_and_needs_its_parts_to_load(rows, tsad):
@@ -232,5 +273,9 @@ def test_a_detector_goes_on_from_another_and_can_be_watched(rows, tmp_path):
     second.save(tmp_path)
     tuned = fit(train, start=Detector.load(tmp_path))
     assert tuned.info_.run.step == STEPS and tuned.info_.losses[0] < first.info_.losses[0]
+    with pytest.raises(InputError, match="another network"):
+        Detector("vace").fit(train, start=first)
+    with pytest.raises(InputError, match="Validation"):
+        Detector("cyfa").fit(train, validation=[train[:9], train[20:29]])
     with pytest.raises(InputError, match="pca trains no network, so it takes no start"):
         Detector("pca").fit(train, start=first)

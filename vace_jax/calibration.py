@@ -20,11 +20,17 @@ from vace_jax.geometry import geometry
 from vace_jax.reference import fit_reference
 from vace_jax.scoring import chunk_rows
 from vace_jax.state import State, Trained
+from vace_jax.training import init
 
 
 @jax.jit(static_argnames="config")
 def calibrate(
-    key: Array, run: TrainState, train: ArrayLike, config: Config, *, segments: Segments = None
+    key: Array,
+    run: TrainState | State,
+    train: ArrayLike,
+    config: Config,
+    *,
+    segments: Segments = None,
 ) -> tuple[State, FitInfo]:
     """Turn a run into a state that can score.
 
@@ -34,7 +40,7 @@ def calibrate(
 
     Args:
         key: A random key, for k-means.
-        run: From `train_step`, after any number of steps; or `info.run`.
+        run: From `train_step`, after any number of steps; `info.run`; or a fitted state.
         train: Normal rows, [T, C].
         config: The settings.
         segments: A run id per row, [T], with -1 for padding.
@@ -43,6 +49,7 @@ def calibrate(
         The state, and a `FitInfo` whose `diagnostics` are the `geometry` of the training
             embeddings. Check `info.ok`: traced code cannot raise.
     """
+    run = run if isinstance(run, TrainState) else init(key, train, config, start=run)
     config = config.fitted_as(run.statistics)
     values, runs, scaling, *_ = prepare(train, config, segments)
     stride = config.fit_stride

@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
+from jax import Array
 from msgspec import Meta
 
 from tsad_common.chunks import Context
 from tsad_common.config import MAX_WINDOW, Length
 from tsad_common.errors import InputError
+from tsad_common.nn.encoders import made_up_windows
 from tsad_common.training.config import NetworkConfig
 from tsad_common.validation import CountOrZero, NonNegative, Share
 
@@ -47,7 +49,7 @@ class Config(NetworkConfig):
         running_statistics: BatchNorm's statistics are "moving" by 0.1 a step, or the "average" of
             all batches.
         epsilon: Added to the variances that normalise the input and the depthwise layer.
-        steps: The number of training steps. With 0, one batch updates BatchNorm's statistics.
+        steps: The number of training steps. With 0, `fit` only shows BatchNorm one batch.
         anchors: The anchors in a step; with shared convolutions, rounded up to a multiple of 32.
         loss_offset: The rows from an anchor to each of its two neighbours in the loss.
         learning_rate: AdamW's learning rate at the start. It falls on a cosine to a tenth.
@@ -187,8 +189,15 @@ class Config(NetworkConfig):
         return max(self.crop, self.span + self.direction_offset + self.fit_stride)
 
     @property
+    def min_validation_rows(self) -> int:
+        return self.min_train_rows
+
+    @property
     def slow_fit(self) -> bool:
         return not self.shared or self.steps * self.anchors > _MANY_ANCHORS
+
+    def encoder_input(self, channels: int) -> Array:
+        return made_up_windows(self.span, channels)
 
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
         usable = sum(rows for rows in run_lengths if rows >= self.span)
@@ -206,6 +215,8 @@ class Config(NetworkConfig):
         return self
 
     def fitted_as(self, learned: Mapping[str, Any]) -> Self:
+        if "patch_rows" not in learned:
+            raise InputError("This state or run is of another network than VACE's.")
         return self.with_patch(len(learned["patch_rows"]))
 
     def frozen(self) -> Self:

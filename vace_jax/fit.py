@@ -5,11 +5,12 @@ from typing import Unpack
 from jax import Array
 from jax.typing import ArrayLike
 
-from tsad_common.contract import FitInfo
+from tsad_common.contract import FitInfo, Hyper
 from tsad_common.training import fitting
 from tsad_common.training.fitting import FitOptions, Method
 from tsad_common.training.rows import TrainingRows
-from vace_jax.batches import draw, prepare
+from tsad_common.training.state import Terms, TrainState
+from vace_jax.batches import Batch, draw, prepare
 from vace_jax.calibration import calibrate
 from vace_jax.config import Config
 from vace_jax.losses import TERMS, loss
@@ -37,7 +38,15 @@ def fit(
     Raises:
         InputError: If `train` has the wrong shape or too few rows.
     """
-    return fitting.fit(_PARTS, key, train, suited(config, train, options.get("start")), **options)
+    parts = _PARTS if config.steps else _PARTS._replace(train_step=_statistics_only)
+    return fitting.fit(parts, key, train, suited(config, train, options.get("start")), **options)
+
+
+def _statistics_only(
+    run: TrainState, batch: Batch, config: Config, hyper: Hyper | None
+) -> tuple[TrainState, Terms]:
+    _, (terms, statistics) = loss(run.params, run, batch, config, hyper)
+    return run._replace(statistics=statistics, step=run.step + 1), terms
 
 
 def _length(_: TrainingRows, config: Config) -> tuple[int, int]:

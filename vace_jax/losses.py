@@ -108,7 +108,7 @@ def _embedded(
     if batch.windows.shape[1] != (config.crop if config.convolves_series else config.patch):
         raise InputError(
             f"The run has patches of {config.patch} rows, and the batch was cut for others. Give "
-            "init and sample_batch the same rows and config, or set shorten=False."
+            "sample_batch config.fitted_as(run.statistics).replace(shorten=False)."
         )
     collections = run.statistics["collections"]
     if config.encoder is not None or not train:

@@ -36,7 +36,7 @@ def init(key: Array, train: ArrayLike, config: Config, *, start: Start = None) -
     """
     config = suited(config, train, start)
     values, _ = checked_series(train, None, config.min_train_rows, "Training")
-    example = jnp.zeros((2, config.span, values.shape[1]), jnp.float32)
+    example = config.encoder_input(values.shape[1])
     if config.encoder is None:
         variables = init_at_once(Encoder(config), key, example)
     else:
@@ -48,7 +48,7 @@ def init(key: Array, train: ArrayLike, config: Config, *, start: Start = None) -
 
 def suited(config: Config, train: ArrayLike, start: Start) -> Config:
     """`config` with the lengths that `start` was trained with, or else that suit `train`."""
-    if start is None or "patch_rows" not in learned(start):
+    if start is None:
         return config.suited_to(jnp.shape(train)[:1])
     return config.fitted_as(learned(start))
 

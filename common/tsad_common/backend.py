@@ -66,9 +66,4 @@ def default_platform() -> str:
 
 def quick_compiling() -> dict[str, Any]:
     """XLA options that halve a CPU's compile time, but can slow recurrent networks as much."""
-    if default_platform() != "cpu":
-        return {}
-    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
-    if jax.__version_info__ < (0, 11):  # the option is gone from later versions
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options
+    return {"xla_backend_optimization_level": 1} if default_platform() == "cpu" else {}

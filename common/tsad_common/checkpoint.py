@@ -19,7 +19,7 @@ import numpy as np
 from tsad_common.errors import InputError
 from tsad_common.files import PathLike, replacing
 from tsad_common.migration import from_format_1
-from tsad_common.stored_trees import outlined, rebuilt, shaped_like
+from tsad_common.stored_trees import is_of_optax, outlined, rebuilt, shaped_like
 
 FORMAT_VERSION = 2
 MANIFEST = "tsad-model.json"
@@ -49,11 +49,18 @@ def save(path: PathLike, state: Any, metadata: Mapping[str, Any] | None = None) 
         metadata: Anything that JSON can hold, to keep in the folder's `tsad-model.json`.
 
     Raises:
-        InputError: If the state holds NaN or infinite values, or `path` is a file.
+        InputError: If the state holds NaN or infinite values, or `path` is a file. Optax's
+            states may hold them, as some start at infinity.
     """
-    folder, (outline, arrays) = Path(path).resolve(), outlined(state)
-    if not all(np.isfinite(array).all() for array in arrays):
+    own = [x for x in jax.tree.leaves(state, is_of_optax) if not is_of_optax(x)]
+    if not all(np.isfinite(array).all() for array in outlined(own)[1]):
         raise InputError("The state holds NaN or infinite values, so it was not saved.")
+    write(path, state, metadata)
+
+
+def write(path: PathLike, state: Any, metadata: Mapping[str, Any] | None = None) -> None:
+    """`save`, whatever values the arrays hold."""
+    folder, (outline, arrays) = Path(path).resolve(), outlined(state)
     if folder.is_file():
         raise InputError(f"{path} is a file, but a model is a folder. Choose another name.")
     name, metadata = f"arrays-{uuid.uuid4().hex}", dict(metadata or {})

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
+import jax.numpy as jnp
+from jax import Array
 from msgspec import Meta
 
 from tsad_common.backend import quick_compiling
@@ -64,6 +66,11 @@ class MethodConfig(Validated, ABC):
         """Training needs one run at least this long."""
 
     @property
+    def min_validation_rows(self) -> int:
+        """A validation curve needs one run at least this long."""
+        return self.min_rows
+
+    @property
     def slow_fit(self) -> bool:
         """Whether training takes long enough to be worth showing and checkpointing."""
         return False
@@ -80,6 +87,10 @@ class MethodConfig(Validated, ABC):
     def parts(self) -> dict[str, Any]:
         """The settings that are the user's own code. `settings` leaves them out."""
         return {}
+
+    def probe(self, state: Any) -> Array:
+        """What the user's encoder makes of a made-up window, by which to know it again."""
+        return jnp.zeros(0)
 
     def compiler_options(self) -> dict[str, Any]:
         """What to tell XLA when the host compiles this method for the default device."""

@@ -27,6 +27,11 @@ def known_tuples() -> dict[tuple[str, tuple[str, ...]], Any]:
     return {(x.__name__, x._fields): x for x in tuples if hasattr(x, "_fields")}
 
 
+def is_of_optax(node: Any) -> bool:
+    """Whether `node` is one of Optax's containers."""
+    return type(node).__module__.split(".")[0] == optax.__name__
+
+
 def outlined(tree: Any) -> tuple[Any, list[NDArray[Any]]]:
     """The outline of `tree`, and the arrays that it refers to by number."""
     arrays: list[NDArray[Any]] = []

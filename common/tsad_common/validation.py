@@ -48,7 +48,7 @@ def checked(name: str, value: Any, kind: Any) -> Any:
     info = _type_info(kind)
     try:
         return msgspec.convert(_builtin(value, info), kind, strict=False)
-    except (TypeError, ValueError, msgspec.ValidationError):
+    except TypeError, ValueError, msgspec.ValidationError:
         raise InputError(f"The setting {name} must be {_wanted(info)}, not {value!r}.") from None
 
 

@@ -77,7 +77,8 @@ def growth(method: str, rows: int, channels: int) -> Iterator[Row]:
 
 def seeds(method: str) -> Iterator[Row]:
     """Ten seeds through the runner, against ten times one."""
-    labelled = Series(series(3000, 19).astype(float), np.arange(3000) // 100 % 9 == 8, _TRAIN_ROWS)
+    labels = (np.arange(3000) // 100 % 9 == 8).astype(float)
+    labelled = Series(series(3000, 19).astype(float), labels, _TRAIN_ROWS)
     jobs = [Job("", None, Variant(method), seed, "all-rows") for seed in range(10)]
 
     def run(count: int) -> float:

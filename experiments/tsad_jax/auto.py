@@ -96,12 +96,15 @@ class Config(MethodConfig):
     def parts(self) -> dict[str, Any]:
         return self.vace.parts()
 
+    def probe(self, state: Any) -> Array:
+        return self.vace.probe(state["vace"])
+
     def hyper(self) -> dict[str, float]:
         return {name: x for name, x in self.vace.hyper().items() if name in self.traced}
 
     @property
     def context(self) -> Context:
-        return Context(*map(max, self.knn.context, self.vace.context))
+        return Context(*map(max, self.knn.context, self.vace.context, strict=True))
 
     @property
     def min_rows(self) -> int:
@@ -110,6 +113,14 @@ class Config(MethodConfig):
     @property
     def min_train_rows(self) -> int:
         return max(self.vace.min_train_rows, self.knn.min_train_rows)
+
+    @property
+    def min_validation_rows(self) -> int:
+        return self.vace.min_validation_rows
+
+    @property
+    def slow_fit(self) -> bool:
+        return self.vace.slow_fit
 
     @property
     def phase(self) -> int:

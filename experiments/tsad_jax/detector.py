@@ -111,7 +111,7 @@ class Detector:
         *,
         progress: Progress | None = None,
         checkpoints: PathLike | None = None,
-        start: "Detector | Start" = None,
+        start: Detector | Start = None,
         validation: Any = None,
         callback: Callback | None = None,
     ) -> Self:
@@ -153,7 +153,7 @@ class Detector:
 
         Args:
             state: The state of one fit.
-            config: Its config.
+            config: Its config. Of a subclass, only the method's own settings are kept.
             train: The rows that it was fitted to. A DataFrame gives the channels their names.
             columns: The roles of a DataFrame's columns, where they should not be recognised.
 

@@ -29,7 +29,7 @@ from tsad_jax.runtime.training_data import require_a_run
 
 _AS_THEY_ARE = "method", "preset", "seed", "channels", "former_fingerprint"
 _ARRAYS = "centre", "fill", "normal_range"
-_PROBED_ROWS, _PROBE_TOLERANCE = 32, 0.02  # accelerators round matrix products to three digits
+_PROBE_TOLERANCE = 1e-2  # an encoder may compute in bfloat16, which devices round in their own ways
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -188,7 +188,7 @@ class FittedModel:
         metadata |= {"config": self.config.settings(), "columns": dataclasses.asdict(self.columns)}
         metadata |= {name: getattr(self, name).tolist() for name in _ARRAYS}
         if parts := self.config.parts():
-            metadata |= {"parts": list(parts), "probe": self._probe().tolist()}
+            metadata |= {"parts": list(parts), "probe": self.config.probe(self.state).tolist()}
         save(path, self.state, metadata | dataclasses.asdict(self.rules))
 
     @classmethod
@@ -210,24 +210,16 @@ class FittedModel:
             rules=AlarmRules(saved["threshold"], saved["min_duration"], saved["merge_gap"]),
         )
         if "encoder" in parts:
-            model._require_scores(saved["probe"])
+            model._require_encoder(saved["probe"])
         return model
 
-    def _probe(self) -> NDArray[np.float32]:
-        """The last scores of some made-up rows. They show whether an encoder is the same again."""
-        mean, sd = jax.device_get((self.state["scaling"]["mean"], self.state["scaling"]["sd"]))
-        rows = max(self.config.min_train_rows, _PROBED_ROWS)
-        noise = np.sin(np.arange(rows * len(sd), dtype=float) ** 2).reshape(rows, -1)
-        series = (mean + sd * noise).astype(np.float32)
-        return self.scorer("score").joined(series, np.zeros(1, np.intp))[-_PROBED_ROWS:]
-
-    def _require_scores(self, probe: list[float]) -> None:
+    def _require_encoder(self, probe: list[float]) -> None:
         other = InputError("The model was saved with another encoder. Give the one that it had.")
         try:
-            found = self._probe()
+            gap = np.abs(np.subtract(self.config.probe(self.state), probe)).max()
         except (FlaxError, TypeError, ValueError) as error:  # its arrays do not fit this encoder
             raise other from error
-        if not np.abs(found - probe).max() <= _PROBE_TOLERANCE * np.abs(probe).max():
+        if not gap <= _PROBE_TOLERANCE * np.abs(probe).max():
             raise other
 
     def _function(self, name: str) -> Any:

@@ -19,9 +19,9 @@ from tsad_common.validation import CountOrZero, NonNegative, Validated
 from tsad_jax.defaults import DEFAULT_METHOD, MERGE_GAP
 from tsad_jax.model import FittedModel
 from tsad_jax.reading.columns import Columns
-from tsad_jax.registry import make_config, method_of
+from tsad_jax.registry import make_config, method_module, method_of
 from tsad_jax.runtime.fitting import Fitter, Result
-from tsad_jax.runtime.training_data import TrainingData
+from tsad_jax.runtime.training_data import TrainingData, require_a_run
 
 _ROUNDING = 1e-6  # of float32
 
@@ -70,6 +70,7 @@ class Recipe(Validated):
             )
         fitter = Fitter(self.method, config := data.suit(self.config, start), data)
         if validation is not None:
+            require_a_run(validation.lengths, config.min_validation_rows, "Validation")
             options |= {
                 "validation": validation.rows,
                 "validation_segments": validation.segments(config),
@@ -95,6 +96,9 @@ class Recipe(Validated):
         self, state: State, train: Any, columns: Columns | None
     ) -> tuple[FittedModel, TrainingData]:
         """The model of a `state` that was fitted to `train` as it is, and so is not centred."""
+        fields = method_module(self.method).State.__required_keys__
+        if not isinstance(state, dict) or not fields <= state.keys():
+            raise InputError(f"Give a state of {self.method}, as its fit or calibrate returns it.")
         sound = all(np.isfinite(x).all() for x in jax.tree.leaves(state))
         if not sound or np.ndim(state["threshold"]):
             raise InputError("Give the state of one fit whose info.ok is true.")

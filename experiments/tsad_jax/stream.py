@@ -93,7 +93,7 @@ class Stream:
             self._waiting += table.index.tolist() if own else range(seen, seen + len(table))
             self._rows = np.concatenate([self._rows, centred(whole, model.centre)])
             self._last = np.array(whole[-1], np.float64)
-        final = len(self._waiting) - min(self._after, len(self._rows) - self._starts[-1])
+        final = len(self._waiting) - min(self._after, len(self._rows) - int(self._starts[-1]))
         return self._score(final if final >= self._step else 0)
 
     def flush(self) -> NDArray[np.float32]:

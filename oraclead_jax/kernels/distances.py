@@ -11,7 +11,7 @@ from tsad_common.backend import is_plain
 _UNROLLED_UP_TO = 32
 
 
-def squared_distances(c: Array) -> Array:
+def squared(c: Array) -> Array:
     """||c_i - c_j||^2 for the rows of `c` [C, H], as [C, C]."""
     return plain(c) if is_plain() else _with_fast_derivative(c)
 
@@ -29,7 +29,10 @@ def _with_fast_derivative(c: Array) -> Array:
 
 
 def _change(dc: Array, _: Array, c: Array) -> Array:
-    """2 <c_i - c_j, dc_i - dc_j> by a matrix product, where autodiff would store [C, C, H]."""
+    """2 <c_i - c_j, dc_i - dc_j> by a matrix product, where autodiff would store [C, C, H].
+
+    A pair's slope loses as many digits as the pair is closer than the vectors are spread.
+    """
     centred = c - c.mean(axis=0, keepdims=True)
     products = jnp.dot(centred, dc.T, precision="highest")
     half = (centred * dc).sum(axis=1, keepdims=True) - products

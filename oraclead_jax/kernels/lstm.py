@@ -84,7 +84,9 @@ def _forward(
         return states, (x, kept)
 
     first = [(start, jnp.zeros_like(start))] * len(kernels)
-    return _over_time(step, first, inputs, None, unrolled)[1]
+    states, kept = _over_time(step, first, inputs, None, unrolled)[1]
+    # `vmap` needs its axis in the same place whether unrolled or not, and a reshape puts it first.
+    return states.ravel().reshape(states.shape), kept
 
 
 def _forward_keeping(kernels: Sequence[Array], inputs: Array, start: Array) -> tuple[Array, Any]:

@@ -13,6 +13,7 @@ from scipy.stats import gmean
 import oraclead_jax
 from oraclead_jax import Batch, Config, train_step
 from oraclead_jax.kernels.gradients import loss_and_gradient
+from oraclead_jax.losses import batch_distances
 from oraclead_jax.network import decode, encode
 
 PAPER = Config.paper(hidden=8, heads=2, window=5, batch=6, epochs=2)
@@ -183,9 +184,13 @@ def test_the_hand_written_gradient_matches_finite_differences(windows, config):
         assert loss(moved) - loss(state.params) == pytest.approx(expected, rel=2e-3, abs=1e-10)
 
 
-@pytest.mark.parametrize("size", [2, 40])
-def test_a_close_pair_keeps_its_distance_and_its_gradient(size):
-    c = np.pad(np.array([[1, 1], [1.0001, 1], [-5, 3]], np.float32), ((0, 0), (0, size - 2)))
-    d, slope = jax.value_and_grad(lambda c: oraclead_jax.pairwise_distances(c)[0, 1])(c)
+@pytest.mark.parametrize(
+    ("distances", "far"),
+    [(oraclead_jax.pairwise_distances, -2e4), (lambda c: batch_distances(c[None], PAPER)[0], -5)],
+    ids=["formula", "kernel"],
+)
+def test_a_close_pair_keeps_its_distance_and_its_gradient(distances, far):
+    c = np.array([[1, 1], [1.0001, 1], [far, 3]], np.float32)
+    d, slope = jax.jit(jax.value_and_grad(lambda c: distances(c)[0, 1]))(c)
     assert d == pytest.approx(c[1, 0] - 1, rel=1e-5)
-    np.testing.assert_allclose(slope[:, :2], [[-1, 0], [1, 0], [0, 0]], atol=0.01)
+    np.testing.assert_allclose(slope, [[-1, 0], [1, 0], [0, 0]], atol=0.01)

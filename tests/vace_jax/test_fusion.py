@@ -34,7 +34,9 @@ def test_fusion_matches_float64(fusion, freeze):
     found = fuse(scored, part_statistics(training, runs, True, config), runs, config)
 
     over = real_patches(training if freeze or fusion == "plain" else scored)
-    position, direction = map(NORMALISE[fusion], real_patches(scored, over[1][-1]), over)
+    position, direction = map(
+        NORMALISE[fusion], real_patches(scored, over[1][-1]), over, strict=True
+    )
     covering = np.ones(10)
     expected = np.convolve(position * (1 + 0.5 * direction), covering)
     np.testing.assert_allclose(found, expected / np.convolve(np.ones(51), covering), atol=1e-5)

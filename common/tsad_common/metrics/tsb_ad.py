@@ -238,4 +238,4 @@ def _rows_beside_events(
     close = close[np.argsort(nearest[close])]
     rows, after = rows[close], after[close]
     gaps = [rows - past[after + i] for i in (0, 1)] + [coming[after + i] - rows for i in (0, 1)]
-    return rows, nearest[close], np.sort(gaps, axis=0)[1]
+    return rows, nearest[close], np.sort(np.stack(gaps), axis=0)[1]

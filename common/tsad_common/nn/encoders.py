@@ -4,6 +4,10 @@ import inspect
 from typing import Any
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.errors import InvalidRngError
 from jax import Array
 
 from tsad_common.errors import InputError
@@ -24,7 +28,23 @@ def init_encoder(
             f"The encoder must map windows [B, W, C] to one array [{', '.join(axes)}], but for "
             f"{list(windows.shape)} it gave {list(shape) or type(embeddings).__name__}."
         )
-    return {"params": {}} | dict(variables), embeddings
+    # What a module sows is a tuple that grows with each call.
+    kept = {name: x for name, x in variables.items() if not _is_sown(x)}
+    params = kept.pop("params", {})
+    try:
+        embeddings, _ = apply_encoder(encoder, params, kept, windows, None)
+    except InvalidRngError as error:
+        raise InputError(
+            "The encoder draws random numbers when it scores. Give its __call__ an argument train, "
+            "and draw them only when that is true."
+        ) from error
+    return {"params": params, **kept}, embeddings
+
+
+def made_up_windows(rows: int, channels: int) -> Array:
+    """Two fixed windows of values from -2 to 2, [2, rows, channels]."""
+    values = 2 * np.sin(np.arange(2 * rows * channels, dtype=float) ** 2)
+    return jnp.asarray(values.reshape(2, rows, channels), jnp.float32)
 
 
 def apply_encoder(
@@ -36,11 +56,15 @@ def apply_encoder(
     """
     variables, mode = {"params": params, **collections}, _mode(encoder, key is not None)
     if key is None:
-        return encoder.apply(variables, windows, **mode), collections
+        return jnp.asarray(encoder.apply(variables, windows, **mode), windows.dtype), collections
     embeddings, changed = encoder.apply(
         variables, windows, rngs=key, mutable=[*collections], **mode
     )
-    return embeddings, dict(changed)
+    return embeddings.astype(windows.dtype), dict(changed)
+
+
+def _is_sown(collection: Params) -> bool:
+    return any(type(x) is tuple for x in jax.tree.leaves(collection, lambda x: type(x) is tuple))
 
 
 def _mode(encoder: nn.Module, training: bool) -> dict[str, Any]:

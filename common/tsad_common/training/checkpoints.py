@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tsad_common.checkpoint import digest, load, save
+from tsad_common.checkpoint import digest, load, write
 from tsad_common.errors import InputError
 from tsad_common.files import PathLike
 from tsad_common.training.loop import Loop
@@ -48,10 +48,9 @@ class Checkpoints:
             return loop
 
     def keep(self, loop: Loop) -> None:
-        """Save `loop`, if that is due and it is finite."""
+        """Save `loop`, if that is due."""
         if self._own and time.monotonic() - self._last >= self.seconds:
-            with contextlib.suppress(InputError):
-                save(self._own, loop)
+            write(self._own, loop)
             self._last = time.monotonic()
 
     def discard(self) -> None:

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.typing import ArrayLike
 
 from tsad_common.backend import default_platform, only_for
@@ -39,7 +40,8 @@ class FitOptions(TypedDict, total=False):
         hyper: Traced values for the config's `traced` settings, such as `learning_rate`.
         start: An earlier `info.run` to go on from, or a fitted state whose weights to fine-tune.
         validation: Other normal rows, [N, C]. Before each step, a new batch of them is judged for
-            `info.validation`. They do not affect the model.
+            `info.validation`. They do not affect the model. If no run of them is long enough, the
+            curves are NaN.
         validation_segments: The `segments` of those rows, [N].
         callback: Called for each step with its number and its terms, as floats. The terms of the
             validation batch are named `validation/loss` and so on.
@@ -108,7 +110,9 @@ class _Watchers:
     callback: Callback | None
     progress: Progress | None
 
-    def __call__(self, step: Any, done: Any, total: Any, values: Any) -> None:
+    def __call__(self, step: Any, done: Any, total: Any, values: Any, stepped: Any = True) -> None:
+        if not stepped:  # under vmap, a fit that has ended goes round with the others
+            return
         if self.callback is not None:
             names = [*self.terms, *(f"validation/{name}" for name in self.terms)]
             self.callback(int(step), dict(zip(names, np.ravel(values).tolist(), strict=False)))
@@ -186,12 +190,16 @@ def _advance(
             return stepped, [terms]
         unseen = method.draw(jax.random.fold_in(run.step_key(), 1), work.validation, config, None)
         _, (checked, _) = method.loss(run.params, run, unseen, config, given.hyper, train=False)
-        return stepped, [terms, checked]
+        judged = work.validation.allowed.any()  # or else no window fits any of its runs
+        return stepped, [
+            terms,
+            {name: jnp.where(judged, x, jnp.nan) for name, x in checked.items()},
+        ]
 
-    def report(loop: Loop) -> None:
+    def report(loop: Loop, stepped: Array) -> None:
         if watchers is not None:
             latest = loop.curves[..., loop.done - 1]
-            jax.debug.callback(watchers, loop.run.step, loop.done, loop.total, latest)
+            jax.debug.callback(watchers, loop.run.step, loop.done, loop.total, latest, stepped)
 
     return run_steps(step, loop, method.terms, until, report)
 
@@ -223,10 +231,11 @@ def _from_the_host(
     kept = watchers.progress if isinstance(watchers.progress, Checkpoints) else None
     with only_for(default_platform()):
         loop, work = begin(method, config, given := jax.device_put(given))
-        advance = advance.lower(method, config, given, work, loop, np.int32(0))
+        traced = advance.trace(method, config, given, work, loop, np.int32(0))
+        lowered = traced.lower()
     if kept is not None:
-        loop = kept.resume(loop, advance.as_text(), given)
-    advance, stretch = advance.compile(), 1
+        loop = kept.resume(loop, lowered.as_text(), (given, _constants(traced.jaxpr)))
+    advance, stretch = lowered.compile(), 1
     while (before := jax.device_get(loop._replace(run=None))).goes_on(before.total):
         began = time.monotonic()
         loop = advance(given, work, loop, np.int32(before.done + stretch))
@@ -238,6 +247,15 @@ def _from_the_host(
             watchers(step - done + number, number, before.total, curves[..., number - 1])
     with only_for(default_platform()):
         return finish(method, config, given, work, loop)
+
+
+def _constants(jaxpr: Any) -> list[Any]:
+    """The arrays that traced code holds. The text of a program leaves the large ones out."""
+    steps = jaxpr.eqns
+    literals = [x.val for step in steps for x in step.invars if isinstance(x, Literal)]
+    inner = [x for step in steps for given in step.params.values() for x in jax.tree.leaves(given)]
+    nested = [found for x in inner if isinstance(x, Jaxpr | ClosedJaxpr) for found in _constants(x)]
+    return [*getattr(jaxpr, "consts", ()), *filter(np.ndim, literals), *nested]
 
 
 @functools.cache

@@ -49,7 +49,7 @@ def run_steps(
     loop: Loop,
     names: Sequence[str],
     until: Array | int,
-    report: Callable[[Loop], None] = lambda _: None,
+    report: Callable[[Loop, Array], None],
 ) -> Loop:
     """Take steps until `until` or all are done, or until one diverges.
 
@@ -61,7 +61,7 @@ def run_steps(
         loop: From `begin_loop`, or from an earlier call.
         names: The terms to keep curves of.
         until: The number of steps at which to pause.
-        report: Called in traced code with the loop after each step.
+        report: Called in traced code with the loop after each step, and whether that step counts.
     """
 
     def one(loop: Loop) -> Loop:
@@ -69,8 +69,9 @@ def run_steps(
         values = jnp.array([[terms[name] for name in names] for terms in found], jnp.float32)
         sound, done = jnp.isfinite(found[0]["loss"]) & (_size(run) < loop.limit), loop.done + 1
         curves = loop.curves.at[..., loop.done].set(values)
-        report(loop := Loop(run, curves, done, loop.total, jnp.where(sound, 0, done), loop.limit))
-        return loop
+        after = Loop(run, curves, done, loop.total, jnp.where(sound, 0, done), loop.limit)
+        report(after, loop.goes_on(until))
+        return after
 
     return lax.while_loop(lambda loop: loop.goes_on(until), one, loop)
 

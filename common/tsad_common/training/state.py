@@ -60,7 +60,7 @@ def start_training(
         params: New parameters.
         statistics: New statistics.
         optimiser: The Optax optimiser.
-        start: A run is taken as it is, if it had the same kind of optimiser. Otherwise, and from a
+        start: A run goes on, if its optimiser's state has the same layout. Otherwise, and from a
             state, only the weights and the encoder's collections are taken.
 
     Raises:
@@ -68,23 +68,35 @@ def start_training(
     """
     seed, step = jax.random.key_data(key)[-2:], jnp.zeros((), jnp.int32)
     if start is not None:
-        old_params = start.params if isinstance(start, TrainState) else start.get("params")
         collections = learned(start).get("collections", {})
+        old_params = start.params if isinstance(start, TrainState) else start.get("params")
         if _shapes((old_params, collections)) != _shapes((params, statistics["collections"])):
             raise InputError(
                 "start holds another network. Give it the same method, encoder, layer sizes and "
                 "number of channels that it was trained with."
             )
-        same = _shapes(optimiser.init(params))
-        if isinstance(start, TrainState) and _shapes(start.optimiser) == same:
-            return start
+        new = optimiser.init(params)
+        if isinstance(start, TrainState) and _shapes(start.optimiser) == _shapes(new):
+            kept = jax.tree.map(_with_new_settings, start.optimiser, new, is_leaf=_holds_settings)
+            return start._replace(optimiser=kept)
         params, statistics = old_params or {}, statistics | {"collections": collections}
     return TrainState(params, statistics, optimiser.init(params), step, seed)
 
 
 def learned(start: TrainState | Mapping[str, Any]) -> Mapping[str, Any]:
     """A run's statistics. A state holds those that scoring needs under the same names."""
+    if not isinstance(start, TrainState | Mapping):
+        raise InputError(f"Give a run, such as info.run, or a state, not a {type(start).__name__}.")
     return start.statistics if isinstance(start, TrainState) else start
+
+
+def _holds_settings(node: Any) -> bool:
+    return hasattr(node, "hyperparams")
+
+
+def _with_new_settings(old: Any, new: Any) -> Any:
+    """`optax.inject_hyperparams` keeps its rates in its state, where the old ones would win."""
+    return old._replace(hyperparams=new.hyperparams) if _holds_settings(old) else old
 
 
 def _shapes(tree: Any) -> Any:

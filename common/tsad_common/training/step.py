@@ -42,7 +42,7 @@ def chosen_optimiser(
 ) -> optax.GradientTransformation:
     """The user's optimiser, or else the method's `default`."""
     # Seen as one vector, the parameters' updates compile once instead of once for each array.
-    return config.optimizer or (default if config.parts() else optax.flatten(default))
+    return config.optimizer or (default if "encoder" in config.parts() else optax.flatten(default))
 
 
 def descend(
@@ -93,8 +93,10 @@ def _update_under(
 ) -> tuple[Params, optax.OptState]:
     cure = "Make it with optax.inject_hyperparams, and give that a number and not a schedule."
     factor: Any = 1.0
+    before = {}
     for name, value in given.items():
         if len(optax.tree_utils.tree_get_all_with_path(state, name)) == 1:
+            before[name] = optax.tree_utils.tree_get(state, name)
             state = optax.tree_utils.tree_set(state, **{name: jnp.asarray(value, jnp.float32)})
         elif name == "learning_rate":
             factor = jnp.asarray(value, jnp.float32) / usual_rate
@@ -108,4 +110,5 @@ def _update_under(
     changes, state = optax.with_extra_args_support(optimiser).update(
         gradients, state, params, **more
     )
+    state = optax.tree_utils.tree_set(state, **before)  # `hyper` holds for this step alone
     return jax.tree.map(lambda change: factor * change, changes), state

@@ -98,7 +98,7 @@ class Runner:
         record = self.out / "jobs" / f"{job.name}.json"
         try:
             row = json.loads(record.read_text(encoding="utf-8"))
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return None
         return row if row["status"] != "failed" and record.with_suffix(".npy").is_file() else None
 

@@ -51,7 +51,7 @@ def watch_lines(
 class _Stop(contextlib.AbstractContextManager["_Stop"]):
     """Turns Ctrl-C and SIGTERM into a `KeyboardInterrupt` that never lands inside an update."""
 
-    def __enter__(self) -> "_Stop":
+    def __enter__(self) -> _Stop:
         self._busy = self._asked = False
         self._usual = {n: signal.signal(n, self._ask) for n in (signal.SIGINT, signal.SIGTERM)}
         return self

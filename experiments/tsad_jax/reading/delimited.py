@@ -69,7 +69,7 @@ def _block(stream: IO[bytes]) -> bytes:
 
 
 def _parse(content: bytes, dialect: Dialect) -> pd.DataFrame:
-    def skip_if_blank(row: "pyarrow.csv.InvalidRow") -> str:
+    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
         return "error" if row.text.strip(dialect.delimiter + " \x1a") else "skip"
 
     names = [str(i) for i in range(len(dialect.times))]

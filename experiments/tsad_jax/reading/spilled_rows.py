@@ -32,7 +32,7 @@ class SpilledRows:
         self._file.flush()
         self._starts.append(self._starts[-1] + len(columns[0]))
 
-    def reordered(self, order: NDArray[np.intp]) -> "SpilledRows":
+    def reordered(self, order: NDArray[np.intp]) -> SpilledRows:
         """A view of the rows numbered `order`."""
         view = copy.copy(self)
         view._order = order if self._order is None else self._order[order]

@@ -38,7 +38,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.values)
 
-    def rows(self, start: int | None, stop: int | None = None) -> "Table":
+    def rows(self, start: int | None, stop: int | None = None) -> Table:
         """The table cut to a range of rows, in memory."""
         cut = slice(start, stop)
         label = None if self.label is None else self.label.iloc[cut]

@@ -48,7 +48,9 @@ class Fitter:
     ) -> Result:
         """One fit, with any `FitOptions`. A slow one shows `progress`, and is kept in `folder`."""
         start = start_of(seed, self.config)
-        if options or (self.config.slow_fit and (progress or folder is not None)):
+        if not (self.config.slow_fit or self.config.parts()):  # a user's parts may be slow
+            progress = folder = None
+        if options or progress or folder is not None:
             return self._followed(start, progress, folder, options)
         with self.seconds.spent("compiling"):
             fit, channels = self._program(_fit, start), len(self.data.centre)
@@ -85,7 +87,7 @@ class Fitter:
     ) -> Result:
         """A fit that the method runs from the host, in place of one program that is kept."""
         data, kept = self.data, None
-        if folder is not None and self.config.slow_fit:
+        if folder is not None:
             progress = kept = _Shown(folder, progress)
         rows, ids = padded(data.rows, data.segments(self.config), round_up(len(data.rows)))
         options = options | {"segments": ids, "progress": progress or (lambda *_: None)}

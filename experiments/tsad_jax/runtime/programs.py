@@ -72,7 +72,10 @@ class Program:
         self, function: Callable[..., Any], first: Any, shape: tuple[int, int], **static: Any
     ) -> None:
         traced = jax.jit(lambda first, x, ids: function(first, x, segments=ids, **static))
-        given = first, *map(jax.ShapeDtypeStruct, (shape, shape[:1]), (np.float32, np.int32))
+        given = (
+            first,
+            *map(jax.ShapeDtypeStruct, (shape, shape[:1]), (np.float32, np.int32), strict=True),
+        )
         with only_for(default_platform()):
             # Meshes belong to one process, and a user's code may change from one to the next.
             if "devices" not in static and not static["config"].parts():

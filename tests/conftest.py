@@ -34,6 +34,14 @@ def room_for_programs():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def unoptimised():
+    """The library's own choice of optimisation level would override that of `XLA_FLAGS`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tsad_common.config.quick_compiling", dict)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
     """Commands under test share compiled code with each other, and not with the user."""
     folder = tmp_path_factory.getbasetemp()

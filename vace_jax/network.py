@@ -115,10 +115,9 @@ class BatchNorm(nn.Module):
         batch = None
         if self.is_mutable_collection("batch_stats") and not self.is_initializing():
             weights = jnp.ones(len(x), jnp.float32) if weights is None else weights
-            share = (weights / weights.sum())[:, None]
-            mean = (share * x.mean(axis=1)).sum(axis=0)
-            variance = (share * ((x - mean[None, None]) ** 2).mean(axis=1)).sum(axis=0)
-            batch = mean, variance, weights.sum() * x.shape[1]
+            share, exact = (weights / weights.sum())[:, None], x.astype(jnp.float32)
+            mean, square = ((share * y.mean(axis=1)).sum(axis=0) for y in (exact, exact**2))
+            batch = mean, jnp.maximum(square - mean**2, 0), weights.sum() * x.shape[1]
         gain, shift = self.affine(x.shape[-1], batch, momentum)
         return (x * gain[None, None] + shift[None, None]).astype(x.dtype)
 

@@ -54,8 +54,8 @@ def fit_gaussian(
     count = jnp.maximum(keep.sum(dtype=jnp.int32), 1)
     mean = jnp.where(keep, z, 0).sum(axis=0) / count
     centred = jnp.where(keep, z - mean[None], 0) / jnp.sqrt(count)
-    # Scaled before it is squared, so that huge values do not overflow where it is 0.
-    floor = ridge + jnp.sum(shrinkage * centred * centred) / z.shape[1]
+    unshrunk = isinstance(shrinkage, int | float) and not shrinkage  # spares a pass over z
+    floor = ridge if unshrunk else ridge + shrinkage * jnp.sum(centred**2) / z.shape[1]
     added = jnp.sqrt(floor) * jnp.eye(z.shape[1], dtype=centred.dtype)
     return mean, gram_factor(jnp.vstack([centred, added]))
 

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tsad_common.backend import is_plain
+from tsad_common.backend import is_plain, kernel_or_plain
+from tsad_common.kernels.cpu import stored
 
 _UNROLLED_UP_TO = 32
 
@@ -23,9 +24,13 @@ def plain(c: Array) -> Array:
 
 @jax.custom_jvp
 def _with_fast_derivative(c: Array) -> Array:
-    if c.shape[1] > _UNROLLED_UP_TO:
-        return plain(c)
-    return functools.reduce(jnp.add, [(x[:, None] - x[None]) ** 2 for x in jnp.unstack(c, axis=1)])
+    return plain(c) if c.shape[1] > _UNROLLED_UP_TO else kernel_or_plain(_unrolled, plain, c)
+
+
+def _unrolled(c: Array) -> Array:
+    return functools.reduce(
+        jnp.add, [(x[:, None] - x[None]) ** 2 for x in jnp.unstack(stored(c.T))]
+    )
 
 
 def _change(dc: Array, _: Array, c: Array) -> Array:

@@ -36,7 +36,7 @@ class Convolution:
         x = pad_axis(x, reach, reach, axis=1) if self.padded else x
         rows = x.shape[1] - 2 * reach
         if self.groups == 1:
-            taps = [x[:, i * self.spacing :][:, :rows] for i in range(len(kernel))]
+            taps = [x[:, i : i + rows] for i in range(0, 2 * reach + 1, self.spacing)]
             return jnp.concatenate(taps, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
         if not self.padded:
             return depthwise(x, kernel.reshape(len(kernel), channels, -1)).reshape(len(x), rows, -1)

@@ -21,6 +21,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_cpu_use_new_xtile_lowering=false"
 )
+jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(100_000)  # tracing makes many objects, and little garbage
 
 
@@ -31,14 +32,6 @@ def room_for_programs():
     if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
         gc.collect()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def unoptimised():
-    """The library's own choice of optimisation level would override that of `XLA_FLAGS`."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tsad_common.config.quick_compiling", dict)
-        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -134,10 +134,11 @@ def test_all_parts_can_be_replaced_under_vmap(method, rows):
     chex.assert_trees_all_equal_shapes(again, state)
 
 
-@each_method
-@pytest.mark.parametrize("preset", [CONFIGS, PUBLISHED], ids=["default", "paper"])
-def test_the_plain_forms_agree_and_take_jvp_hessian_and_bfloat16(method, preset, rows):
-    config = preset[method]
+@pytest.mark.parametrize(
+    ("method", "config"),
+    [*PUBLISHED.items(), *list(CONFIGS.items())[:2]],  # CyFA's two are alike
+)
+def test_the_plain_forms_agree_and_take_jvp_hessian_and_bfloat16(method, config, rows):
     run = method.init(KEY, rows.train, config)
     batch = method.sample_batch(KEY, rows.train, config)
     flat, unravel = ravel_pytree(run.params)

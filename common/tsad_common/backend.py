@@ -1,6 +1,7 @@
 """Choosing between the forms of a computation: by the platform that is lowered for, or plain."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -65,5 +66,7 @@ def default_platform() -> str:
 
 
 def quick_compiling() -> dict[str, Any]:
-    """XLA options that halve a CPU's compile time, but can slow recurrent networks as much."""
-    return {"xla_backend_optimization_level": 1} if default_platform() == "cpu" else {}
+    """XLA options that shorten compiling for a CPU, but can slow recurrent networks."""
+    level = "xla_backend_optimization_level"
+    chosen = level in os.environ.get("XLA_FLAGS", "")  # the user's choice stands
+    return {} if chosen or default_platform() != "cpu" else {level: 1}

@@ -25,6 +25,10 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(100_000)  # tracing makes many objects, and little garbage
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # or collecting JAX's objects holds up the exit
+
+
 @pytest.fixture(autouse=True)
 def room_for_programs():
     """Compiled programs that JAX keeps would use up the memory mappings that Linux allows."""

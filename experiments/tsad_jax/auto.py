@@ -175,10 +175,8 @@ def fit(
     if (start := options.get("start")) is None:
         config = config.suited_to(jnp.shape(train)[:1])
     else:
-        config, options["start"] = (
-            config.fitted_as(learned(start)),
-            learned(start).get("vace", start),
-        )
+        config = config.fitted_as(learned(start))
+        options["start"] = learned(start).get("vace", start)
     vace, info = vace_jax.fit(key, train, config.vace, **options)
     return _joined(key, vace, info, train, config, options.get("segments"))
 
@@ -241,9 +239,8 @@ def score(state: State, series: ArrayLike, config: Config, *, segments: Segments
     Returns:
         The scores, [T]; higher is more anomalous.
     """
-    values, runs = contract.checked_for_scoring(
-        state, series, segments, config.fitted_as(state).vace
-    )
+    shortened = config.vace.fitted_as(state["vace"])
+    values, runs = contract.checked_for_scoring(state, series, segments, shortened)
     vace = vace_jax.score(state["vace"], values, config.vace, segments=segments)
     near = knn.score(state["knn"], values, config.knn, segments=segments)
     spikes = _spikes(values, runs, state["scaling"], state["spike_weights"])
@@ -260,9 +257,8 @@ def explain(state: State, series: ArrayLike, config: Config, *, segments: Segmen
     Returns:
         The evidence, [T, C]. It is not negative.
     """
-    values, runs = contract.checked_for_scoring(
-        state, series, segments, config.fitted_as(state).vace
-    )
+    shortened = config.vace.fitted_as(state["vace"])
+    values, runs = contract.checked_for_scoring(state, series, segments, shortened)
     blame = knn.explain(state["knn"], values, config.knn, segments=segments)
     blame += _VACE_BLAME * vace_jax.explain(state["vace"], values, config.vace, segments=segments)
     return raised_blame(blame, state, values, runs) if config.stuck_guard else blame

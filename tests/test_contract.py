@@ -21,7 +21,7 @@ SMALL = {
     ("vace", "paper"): {"patch": 32, "loss_offset": 32, "direction_offset": 16, "anchors": 64}
     | {"widths": (16, 32, 16, 8), "steps": 5},
     ("oraclead", "paper"): {"hidden": 8, "batch": 128, "epochs": 6, "learning_rate": 0.005}
-    | {"holdout": 0.2},
+    | {"holdout": 0.2, "layers": 1},
     ("oraclead", "default"): {"epochs": 3},
     ("cyfa", "default"): {"steps": 100},
     ("cyfa", "paper"): {"epochs": 30},

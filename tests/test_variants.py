@@ -25,7 +25,7 @@ SHORT = {"patch": 24, "loss_offset": 8, "direction_offset": 8, "shorten": False}
 CONFIGS = {
     vace_jax: vace_jax.Config(**SHORT, dilations=(1, 2, 2), steps=STEPS, learning_rate=3e-3),
     oraclead_jax: oraclead_jax.Config(window=5, epochs=2, epoch_steps=STEPS // 2),
-    cyfa_jax: cyfa_jax.Config(window=8, steps=STEPS),
+    cyfa_jax: cyfa_jax.Config(window=8, steps=STEPS, encoder="light"),
 }
 PUBLISHED = {
     vace_jax: vace_jax.Config.paper(**SHORT, widths=(4, 8, 4, 4), anchors=32),
@@ -219,7 +219,6 @@ def test_a_checkpoint_is_of_the_arrays_in_a_users_part_too(rows, tmp_path):
     for size in (1, 2):
         target = np.full(900, size, np.float32)
         config = CONFIGS[cyfa_jax].replace(
-            encoder="light",
             optimizer=plateau,
             extra_loss=lambda o, x=target: (o.real[0] * x).mean(),
         )

@@ -100,6 +100,8 @@ def _flop(jaxpr: Any) -> float:
     total = 0.0
     for step in jaxpr.eqns:
         inner = [_flop(part) for part in jaxprs_in_params(step.params)]
+        if platforms := step.params.get("branches_platforms"):  # only one of these runs
+            inner = [inner[0 if jax.default_backend() in platforms[0] else -1]]
         if step.primitive.name == "dot_general":
             summed = (step.invars[0].aval.shape[i] for i in step.params["dimension_numbers"][0][0])
             total += 2 * math.prod(summed) * step.outvars[0].aval.size

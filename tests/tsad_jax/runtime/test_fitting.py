@@ -13,7 +13,7 @@ from tsad_jax import Detector
 STUDY = """
 method = "cyfa"
 seeds = 3
-settings = { steps = 10 }
+settings = { steps = 10, encoder = "light" }
 grid = { learning_rate = [1e-3, 3e-3] }
 """
 

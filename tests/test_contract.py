@@ -197,6 +197,8 @@ def test_vmapped_seeds_agree_with_a_loop(case):
     lowered = jax.jit(jax.vmap(fit)).lower(keys)
     # A batch of matrices could hang LAPACK.
     assert not re.search(r"@lapack_.*: \(tensor<\d+x\d+x\d+x", lowered.as_text())
+    if case.preset == "paper" and case.name in ("cyfa", "knn"):
+        return  # these have no kernel that their defaults lack
     states, infos = lowered.compile()(keys)
     assert infos.ok.all()
     score = jax.vmap(lambda state: case.method.score(state, case.test, config.frozen()))

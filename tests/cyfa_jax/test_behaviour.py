@@ -18,7 +18,9 @@ def test_constant_channels_and_huge_raw_values(waves, preset):
     train, test = (waves(1000, seed=i).astype(float) * [1, 1, 0] + 1e9 for i in range(2))
     test[400:440, 0] += 3
     test[700:740, 2] += 1
-    detector = Detector("cyfa", preset, settings={"scaling": "robust"}).fit(train)
+    detector = Detector("cyfa", preset, settings={"scaling": "robust", "encoder": "light"}).fit(
+        train
+    )
     alarms = detector.predict(test)
     assert alarms[400:440].any() and alarms[700:740].any() and alarms[60:400].mean() < 0.05
 

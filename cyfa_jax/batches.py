@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from cyfa_jax.config import Config
 from tsad_common.contract import Segments
-from tsad_common.sampling import batches_per_epoch
+from tsad_common.sampling import batches_per_epoch, nth_allowed
 from tsad_common.scaling import Scaling, fit_robust_scaling, fit_scaling
 from tsad_common.training.rows import TrainingRows, rows_with_holdout
 from tsad_common.windows import gather
@@ -70,5 +70,5 @@ def draw(key: Array, rows: TrainingRows, config: Config, step: Array | int | Non
     else:
         first = step % batches_per_epoch(rows.allowed, config.batch) * config.batch
         ranks = first + jnp.arange(config.batch)
-        starts, real = rows.nth_start(ranks), ranks < rows.counts[-1]
+        starts, real = nth_allowed(ranks, rows.counts), ranks < rows.counts[-1]
     return Batch(gather(rows.inputs, starts, config.window), real, rows.scaling)

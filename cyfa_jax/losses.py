@@ -134,10 +134,8 @@ def loss(
         "cycle": jax.vmap(moved, (None, 0))(z, cycled).mean(axis=0).mean(where=real),
         "prior": prior_loss(z, real),
     }
-    rates, outputs = (
-        resolve_hyper(config, hyper),
-        Outputs(z, cycled, windows, rebuilt, real, params),
-    )
+    rates = resolve_hyper(config, hyper)
+    outputs = Outputs(z, cycled, windows, rebuilt, real, params)
     weights = {name: rates[f"{name}_weight"] for name in terms}
     terms = weighed(terms, weights, outputs, config, rates["extra_weight"])
     return terms["loss"], (terms, {"collections": collections})

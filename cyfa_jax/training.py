@@ -16,7 +16,7 @@ from tsad_common.contract import Hyper, checked_series, resolve_hyper
 from tsad_common.nn.encoders import init_encoder
 from tsad_common.nn.weights import init_at_once
 from tsad_common.training.state import Start, Terms, TrainState, start_training
-from tsad_common.training.step import chosen_optimiser, descend, under_hyper
+from tsad_common.training.step import chosen_optimiser, descend
 
 
 @jax.jit(static_argnames="config")
@@ -49,7 +49,7 @@ def optimiser(config: Config, hyper: Hyper | None = None) -> optax.GradientTrans
     rate = resolve_hyper(config, hyper)["learning_rate"]
     final = config.final_rate if config.steps else 1.0
     default = optax.adam(optax.cosine_decay_schedule(rate, max(config.steps, 1), final))
-    return under_hyper(chosen_optimiser(config, default), config, hyper)
+    return chosen_optimiser(config, default, hyper)
 
 
 @jax.jit(static_argnames="config")

@@ -30,6 +30,10 @@ class Batch(NamedTuple):
     real: Array
     epoch_steps: Array
 
+    def counted(self) -> Array:
+        """How many windows count, as a float of at least 1 to divide by."""
+        return jnp.maximum(self.real.sum(), 1).astype(jnp.float32)
+
 
 @jax.jit(static_argnames="config")
 def sample_batch(

@@ -134,19 +134,14 @@ def loss(
         The scalar, and a pair: the terms `loss`, `prediction`, `reconstruction`, `deviation` and
             `extra`; and the run's next `statistics`.
     """
-    windows, shares = (
-        batch.windows,
-        batch.real / jnp.maximum(batch.real.sum(), 1).astype(jnp.float32),
-    )
+    windows, shares = batch.windows, batch.real / batch.counted()
     key = run.step_key() if train else None
     c, collections = encode(params, run.statistics["collections"], windows, config, key)
     rebuilt, d = decode(params, c, config), batch_distances(c, config)
     terms = error_terms(rebuilt - windows, shares) | deviation_term(d, run, shares)
 
-    outputs, weights = (
-        Outputs(c, d, windows, rebuilt, batch.real, params),
-        term_weights(config, hyper),
-    )
+    outputs = Outputs(c, d, windows, rebuilt, batch.real, params)
+    weights = term_weights(config, hyper)
     terms = weighed(terms, weights, outputs, config, weights["extra"])
     mean_d = jnp.sum(d * shares[:, None, None], axis=0)
     return terms["loss"], (terms, next_statistics(run, batch, mean_d, collections))
@@ -180,7 +175,7 @@ def next_statistics(
     run: TrainState, batch: Batch, mean_d: Array, collections: Params
 ) -> dict[str, Any]:
     """The run's statistics after a batch whose mean distances were `mean_d` [C, C]."""
-    old, count = run.statistics, jnp.maximum(batch.real.sum(), 1).astype(jnp.float32)
+    old, count = run.statistics, batch.counted()
     total, seen = old["sum"] + count * mean_d.astype(jnp.float32), old["windows"] + count
     ends_epoch = (run.step + 1) % batch.epoch_steps == 0
     return {

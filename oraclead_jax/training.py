@@ -19,7 +19,7 @@ from tsad_common.contract import Hyper, checked_series, resolve_hyper
 from tsad_common.nn.encoders import init_encoder
 from tsad_common.nn.weights import init_at_once
 from tsad_common.training.state import Start, Terms, TrainState, start_training
-from tsad_common.training.step import chosen_optimiser, descend, under_hyper
+from tsad_common.training.step import chosen_optimiser, descend
 
 
 @jax.jit(static_argnames="config")
@@ -61,7 +61,7 @@ def optimiser(
     rates, last = resolve_hyper(config, hyper), max(config.epochs - 1, 1)
     rate = optax.cosine_decay_schedule(rates["learning_rate"], last, config.final_rate)(epochs)
     default = optax.adamw(rate, weight_decay=rates["weight_decay"])
-    return under_hyper(chosen_optimiser(config, default), config, hyper)
+    return chosen_optimiser(config, default, hyper)
 
 
 @jax.jit(static_argnames="config")

@@ -2,6 +2,7 @@
 
 from typing import Unpack
 
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -9,13 +10,13 @@ from tsad_common.contract import FitInfo, Hyper
 from tsad_common.training import fitting
 from tsad_common.training.fitting import FitOptions, Method
 from tsad_common.training.rows import TrainingRows
-from tsad_common.training.state import Terms, TrainState
+from tsad_common.training.state import Terms, TrainState, suited
 from vace_jax.batches import Batch, draw, prepare
 from vace_jax.calibration import calibrate
 from vace_jax.config import Config
 from vace_jax.losses import TERMS, loss
 from vace_jax.state import State
-from vace_jax.training import init, suited, train_step
+from vace_jax.training import init, train_step
 
 
 def fit(
@@ -39,7 +40,8 @@ def fit(
         InputError: If `train` has the wrong shape or too few rows.
     """
     parts = _PARTS if config.steps else _PARTS._replace(train_step=_statistics_only)
-    return fitting.fit(parts, key, train, suited(config, train, options.get("start")), **options)
+    config = suited(config, jnp.shape(train)[:1], options.get("start"))
+    return fitting.fit(parts, key, train, config, **options)
 
 
 def _statistics_only(

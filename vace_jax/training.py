@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 from tsad_common.contract import Hyper, checked_series, resolve_hyper
 from tsad_common.nn.encoders import init_encoder
 from tsad_common.nn.weights import init_at_once
-from tsad_common.training.state import Start, Terms, TrainState, learned, start_training
-from tsad_common.training.step import chosen_optimiser, descend, under_hyper
+from tsad_common.training.state import Start, Terms, TrainState, start_training, suited
+from tsad_common.training.step import chosen_optimiser, descend
 from vace_jax.batches import Batch
 from vace_jax.config import Config
 from vace_jax.losses import loss
@@ -34,7 +34,7 @@ def init(key: Array, train: ArrayLike, config: Config, *, start: Start = None) -
     Returns:
         A run whose `params` hold the `encoder`.
     """
-    config = suited(config, train, start)
+    config = suited(config, jnp.shape(train)[:1], start)
     values, _ = checked_series(train, None, config.min_train_rows, "Training")
     example = config.encoder_input(values.shape[1])
     if config.encoder is None:
@@ -44,13 +44,6 @@ def init(key: Array, train: ArrayLike, config: Config, *, start: Start = None) -
     params = {"encoder": variables.pop("params")}
     statistics = {"collections": variables, "patch_rows": jnp.arange(config.patch)}
     return start_training(key, params, statistics, optimiser(config), start)
-
-
-def suited(config: Config, train: ArrayLike, start: Start) -> Config:
-    """`config` with the lengths that `start` was trained with, or else that suit `train`."""
-    if start is None:
-        return config.suited_to(jnp.shape(train)[:1])
-    return config.fitted_as(learned(start))
 
 
 def optimiser(config: Config, hyper: Hyper | None = None) -> optax.GradientTransformation:
@@ -66,7 +59,7 @@ def optimiser(config: Config, hyper: Hyper | None = None) -> optax.GradientTrans
 
     adamw = optax.adamw(rate, weight_decay=rates["weight_decay"])
     default = optax.chain(optax.scale_by_schedule(fading), adamw)
-    return under_hyper(chosen_optimiser(config, default), config, hyper)
+    return chosen_optimiser(config, default, hyper)
 
 
 @jax.jit(static_argnames="config")

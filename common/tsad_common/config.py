@@ -102,7 +102,8 @@ class MethodConfig(Validated, ABC):
 
     def static(self) -> Self:
         """These settings with the `traced` ones at their defaults, which share one program."""
-        return self.replace(**{name: getattr(type(self)(), name) for name in self.hyper()})
+        default = type(self)()
+        return self.replace(**{name: getattr(default, name) for name in self.hyper()})
 
     def suited_to(self, run_lengths: Sequence[int]) -> Self:
         """These settings, with windows shortened where the training runs call for it.

@@ -16,9 +16,17 @@ def uniform(key: Array, *shape: int) -> Array:
 
 def pick(fractions: Array, allowed: Array) -> Array:
     """Turn `fractions` in [0, 1), of any shape, into indices spread evenly over `allowed` [T]."""
-    counts = jnp.cumsum(allowed)
-    ranks = jnp.minimum((fractions * counts[-1]).astype(counts.dtype), counts[-1] - 1)
-    return jnp.searchsorted(counts, ranks, side="right")
+    return pick_counted(fractions, jnp.cumsum(allowed))
+
+
+def pick_counted(fractions: Array, counts: Array) -> Array:
+    """`pick`, given how many indices are allowed up to each, [T]."""
+    return nth_allowed((fractions * counts[-1]).astype(counts.dtype), counts)
+
+
+def nth_allowed(ranks: Array, counts: Array) -> Array:
+    """The allowed indices that have these `ranks`, from 0. The last stands in for any beyond."""
+    return jnp.searchsorted(counts, jnp.minimum(ranks, counts[-1] - 1), side="right")
 
 
 def draws_of_step(key: Array, step: Array | int | None, size: int) -> Array:

@@ -19,7 +19,7 @@ from tsad_common.contract import FitInfo, Segments
 from tsad_common.sampling import evenly
 from tsad_common.scaling import Scaling, quartiles, standardise
 from tsad_common.training.fitting import FitOptions
-from tsad_common.training.state import learned
+from tsad_common.training.state import learned, suited
 from tsad_common.validation import refuse_unknown
 from tsad_common.windows import Runs, take
 from tsad_jax.baselines import knn
@@ -172,10 +172,8 @@ def fit(
         The state, and a `FitInfo` with VACE's curves and run. Check `info.ok`: traced code cannot
             raise.
     """
-    if (start := options.get("start")) is None:
-        config = config.suited_to(jnp.shape(train)[:1])
-    else:
-        config = config.fitted_as(learned(start))
+    config = suited(config, jnp.shape(train)[:1], start := options.get("start"))
+    if start is not None:
         options["start"] = learned(start).get("vace", start)
     vace, info = vace_jax.fit(key, train, config.vace, **options)
     return _joined(key, vace, info, train, config, options.get("segments"))

@@ -33,10 +33,7 @@ def loss_and_gradient(
     params: Params, run: TrainState, batch: Batch, config: Config, hyper: Hyper | None
 ) -> tuple[Judged, Params]:
     """`jax.value_and_grad(loss, has_aux=True)`, for the method's own encoder and no extra loss."""
-    weights, count = (
-        term_weights(config, hyper),
-        jnp.maximum(batch.real.sum(), 1).astype(jnp.float32),
-    )
+    weights, count = term_weights(config, hyper), batch.counted()
 
     def of_block(params: Params, windows: Array, shares: Array) -> tuple[Array, Any]:
         c, _ = encode(params, {}, windows, config)

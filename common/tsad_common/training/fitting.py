@@ -236,15 +236,16 @@ def _from_the_host(
     if kept is not None:
         loop = kept.resume(loop, lowered.as_text(), (given, _constants(traced.jaxpr)))
     advance, stretch = lowered.compile(), 1
-    while (before := jax.device_get(loop._replace(run=None))).goes_on(before.total):
-        began = time.monotonic()
-        loop = advance(given, work, loop, np.int32(before.done + stretch))
-        done, step, curves = jax.device_get((loop.done, loop.run.step, loop.curves))
+    now, first_step = jax.device_get((loop._replace(run=None), loop.run.step - loop.done))
+    while now.goes_on(now.total):
+        began, before = time.monotonic(), now.done
+        loop = advance(given, work, loop, np.int32(before + stretch))
+        now = jax.device_get(loop._replace(run=None))
         stretch *= 2 if time.monotonic() - began < _SECONDS_TO_A_STRETCH / 2 else 1
-        if kept is not None and not jax.device_get(loop.diverged_at):
+        if kept is not None and not now.diverged_at:
             kept.keep(loop)
-        for number in range(before.done + 1, done + 1):
-            watchers(step - done + number, number, before.total, curves[..., number - 1])
+        for number in range(before + 1, now.done + 1):
+            watchers(first_step + number, number, now.total, now.curves[..., number - 1])
     with only_for(default_platform()):
         return finish(method, config, given, work, loop)
 

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from tsad_common.contract import Segments, checked_series
 from tsad_common.folds import held_out_split
-from tsad_common.sampling import batches_per_epoch, draws_of_step
+from tsad_common.sampling import batches_per_epoch, draws_of_step, pick_counted
 from tsad_common.scaling import Scaling, fit_scaling, standardise
 from tsad_common.windows import Runs
 
@@ -35,14 +35,9 @@ class TrainingRows(NamedTuple):
     allowed: Array
     counts: Array
 
-    def nth_start(self, ranks: Array) -> Array:
-        """The allowed starts that have these `ranks`, from 0; the last stands in for any beyond."""
-        return jnp.searchsorted(self.counts, jnp.minimum(ranks, self.counts[-1] - 1), side="right")
-
     def random_starts(self, key: Array, step: Array | int | None, size: int) -> Array:
         """Allowed starts, drawn with replacement for batch number `step`, [size]."""
-        ranks = draws_of_step(key, step, size) * self.counts[-1]
-        return self.nth_start(ranks.astype(self.counts.dtype))
+        return pick_counted(draws_of_step(key, step, size), self.counts)
 
     def passes(self, epochs: int, batch: int) -> tuple[Array, int]:
         """The steps in `epochs` passes over the allowed starts, and a bound that is not traced."""
@@ -75,7 +70,7 @@ def rows_with_holdout(
         held, allowed = held_out_split(runs, config.holdout, config.min_rows, shortest)
         scaling = scale(values, runs.fits(1))
     else:
-        values, runs = checked_series(series, segments, config.min_rows, "Validation")
+        values, runs = checked_series(series, segments, config.min_validation_rows, "Validation")
         held, allowed = jnp.zeros(len(values), bool), runs.fits(config.min_rows)
     allowed &= runs.before % stride == 0
     inputs = standardise(values, scaling)

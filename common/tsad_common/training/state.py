@@ -1,6 +1,6 @@
 """What training changes, and where it starts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from tsad_common.config import MethodConfig
 from tsad_common.errors import InputError
 from tsad_common.nn.weights import Params
 
@@ -88,6 +89,11 @@ def learned(start: TrainState | Mapping[str, Any]) -> Mapping[str, Any]:
     if not isinstance(start, TrainState | Mapping):
         raise InputError(f"Give a run, such as info.run, or a state, not a {type(start).__name__}.")
     return start.statistics if isinstance(start, TrainState) else start
+
+
+def suited[C: MethodConfig](config: C, run_lengths: Sequence[int], start: Start) -> C:
+    """`config` with the lengths that `start` was trained with, or else that suit these runs."""
+    return config.suited_to(run_lengths) if start is None else config.fitted_as(learned(start))
 
 
 def _holds_settings(node: Any) -> bool:

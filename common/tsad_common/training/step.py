@@ -38,11 +38,17 @@ def weighed(
 
 
 def chosen_optimiser(
-    config: NetworkConfig, default: optax.GradientTransformation
+    config: NetworkConfig, default: optax.GradientTransformation, hyper: Hyper | None
 ) -> optax.GradientTransformation:
-    """The user's optimiser, or else the method's `default`."""
-    # Seen as one vector, the parameters' updates compile once instead of once for each array.
-    return config.optimizer or (default if "encoder" in config.parts() else optax.flatten(default))
+    """The user's optimiser, made to follow the rates in `hyper`; or else the method's `default`."""
+    if (own := config.optimizer) is None:
+        # Seen as one vector, the parameters' updates compile once instead of once for each array.
+        return default if "encoder" in config.parts() else optax.flatten(default)
+    given = {name: x for name, x in (hyper or {}).items() if name in OF_THE_OPTIMISER}
+    if not given:
+        return own
+    update = functools.partial(_update_under, own, given, vars(config)["learning_rate"])
+    return optax.GradientTransformationExtraArgs(own.init, update)
 
 
 def descend(
@@ -69,17 +75,6 @@ def descend(
     changes, state = update(gradients, run.optimiser, run.params, **searching)
     params = optax.apply_updates(run.params, changes)
     return TrainState(params, statistics, state, run.step + 1, run.seed), terms
-
-
-def under_hyper(
-    optimiser: optax.GradientTransformation, config: NetworkConfig, hyper: Hyper | None
-) -> optax.GradientTransformation:
-    """`optimiser`, made to follow the rates in `hyper` if it is the user's."""
-    given = {name: x for name, x in (hyper or {}).items() if name in OF_THE_OPTIMISER}
-    if not (config.optimizer and given):
-        return optimiser
-    update = functools.partial(_update_under, optimiser, given, vars(config)["learning_rate"])
-    return optax.GradientTransformationExtraArgs(optimiser.init, update)
 
 
 def _update_under(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tsad_common.config import MethodConfig
 from tsad_common.contract import require_channels, require_rows
-from tsad_common.training.state import Start, learned
+from tsad_common.training.state import Start, suited
 from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.frames import as_table
 from tsad_jax.reading.table import Table, channel_names
@@ -68,9 +68,7 @@ class TrainingData:
 
     def suit(self, config: MethodConfig, start: Start = None) -> MethodConfig:
         """`config` with the windows of `start`, or that suit these runs. Reports short runs."""
-        config = (
-            config.suited_to(self.lengths) if start is None else config.fitted_as(learned(start))
-        )
+        config = suited(config, self.lengths, start)
         require_a_run(self.lengths, config.min_train_rows, "Training")
         if short := [rows for rows in self.lengths if rows < config.min_rows][:_RUNS_SHOWN]:
             message = f"Training runs of {short} rows are too short to use"

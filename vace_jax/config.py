@@ -177,6 +177,10 @@ class Config(NetworkConfig):
 
     @property
     def min_rows(self) -> int:
+        return self.level_patches[1] if self.level_weight else self.span
+
+    @property
+    def full_rows(self) -> int:
         return self.patch if self.level_weight else self.span
 
     @property

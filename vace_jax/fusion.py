@@ -77,8 +77,7 @@ def fuse(
     )
     if config.level_weight:
         score = (score + _FLOOR) ** (1 - config.level_weight)
-        for i, patch in enumerate(config.level_patches):
-            level = rows_from_windows(jnp.sqrt(parts["level"][:, i]), runs, patch, known=known)
+        for level in _levels(parts["level"], runs, config, known):
             score *= (level + _FLOOR) ** (config.level_weight / 2)
         # Means over patches hide a single wild row, above all the last of a series.
         short = config.level_patches[1]
@@ -86,6 +85,17 @@ def fuse(
         worst = lax.reduce_window(gain, -jnp.inf, lax.max, (short,), (1,), [(0, short - 1)])
         score *= rows_from_windows(worst, runs, short, known=known, fill=1.0)
     return jnp.where(runs.before + runs.after + 1 >= config.min_rows, score, 0)
+
+
+def _levels(evidence: Array, runs: Runs, config: Config, known: Array | bool) -> list[Array]:
+    """Each row's evidence of the channels' levels, in the long and in the short patches."""
+    long, short = (
+        rows_from_windows(jnp.sqrt(evidence[:, i]), runs, patch, known=known)
+        for i, patch in enumerate(config.level_patches)
+    )
+    # In a run without a long patch the short ones stand in, less their share for the relation.
+    stand_in = short / (1 + config.relation_weight) ** 0.5
+    return [jnp.where(runs.before + runs.after + 1 >= config.patch, long, stand_in), short]
 
 
 def part_statistics(parts: Parts, runs: Runs, known: Array | bool, config: Config) -> Statistics:

@@ -36,7 +36,8 @@ def score(state: State, series: ArrayLike, config: Config, *, segments: Segments
 
     `long` and `short` are the evidence of the channels' levels at two patch lengths, and `gain` is
     above 1 only near a single wild row. Each term is a mean over the patches that cover the row.
-    When w is 0, the score is `shape` alone.
+    When w is 0, the score is `shape` alone. A run that is too short for a patch is judged by the
+    short ones.
 
     A row's score depends on the `config.context` rows around it, later ones included. The exception
     is the published fusion, `minmax` or `zscore` without `freeze`, which normalises over the whole

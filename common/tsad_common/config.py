@@ -61,6 +61,11 @@ class MethodConfig(Validated, ABC):
         """The length of the shortest run that can be scored."""
 
     @property
+    def full_rows(self) -> int:
+        """A shorter run is judged by shorter windows than usual, and is not trained on."""
+        return self.min_rows
+
+    @property
     @abstractmethod
     def min_train_rows(self) -> int:
         """Training needs one run at least this long."""
@@ -68,7 +73,7 @@ class MethodConfig(Validated, ABC):
     @property
     def min_validation_rows(self) -> int:
         """A validation curve needs one run at least this long."""
-        return self.min_rows
+        return self.full_rows
 
     @property
     def slow_fit(self) -> bool:

@@ -111,6 +111,10 @@ class Config(MethodConfig):
         return self.vace.min_rows
 
     @property
+    def full_rows(self) -> int:
+        return self.vace.full_rows
+
+    @property
     def min_train_rows(self) -> int:
         return max(self.vace.min_train_rows, self.knn.min_train_rows)
 

@@ -7,4 +7,5 @@ MERGE_GAP = 20
 
 Batching = Literal["auto", "loop", "vmap", "shard"]
 Protocol = Literal["all-rows", "test-only"]
-Dates = Literal["day-first", "month-first"]
+Dates = Literal["day-first", "month-first", "serial"]
+Decimal = Literal[".", ","]

@@ -92,6 +92,15 @@ class Detector:
             rules, model.given = model.rules, self.columns or Columns()
             rules.min_duration, rules.merge_gap = int(self.min_duration), int(self.merge_gap)
 
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags  # only scikit-learn asks
+
+        inputs = InputTags(allow_nan=True, one_d_array=True)
+        return Tags("outlier_detector", TargetTags(required=False), input_tags=inputs)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._model is not None
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments by name, as scikit-learn expects. `deep` has no effect."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -134,13 +143,16 @@ class Detector:
         Raises:
             InputError: If the data cannot be used. Its subclass `FitError`, if training fails.
         """
-        known = None
+        known = timing = None
         if isinstance(start, Detector):
             earlier = start.model_
             start, known = (earlier.info and earlier.info.run) or earlier.state, earlier.columns
-        data = TrainingData(train, self.columns, known)
+            timing = earlier.timing
+        data = TrainingData(train, self.columns, known, timing=timing)
         if validation is not None:
-            validation = TrainingData(validation, self.columns, data.columns, data.centre)
+            validation = TrainingData(
+                validation, self.columns, data.columns, data.centre, data.timing
+            )
         more: dict[str, Any] = {"start": start, "validation": validation, "callback": callback}
         model = self._recipe().fit(data, int(self.seed), progress, checkpoints, **more)
         return self._take(model, data)
@@ -185,10 +197,12 @@ class Detector:
         if labels is None and table.label is None:
             raise InputError("The validation data has no label column. Name it label.")
         marks = table.as_given(as_labels(table.label)) if labels is None else np.asarray(labels)
-        if marks.shape != (len(table),) or not np.isin(marks, (0, 1)).all():
+        if marks.shape != (len(table),) or not np.isin(np.nan_to_num(marks), (0, 1)).all():
             raise InputError(f"There must be {len(table)} labels, each 0 or 1.")
         marks = marks if table.order is None else marks[table.order]
-        scores, events = self.model_.scores(table), find_events(marks)
+        judged = np.isfinite(scores := self.model_.scores(table)) & np.isfinite(marks)
+        scores, marks = scores[judged], marks[judged]
+        events = find_events(marks)
         cut = events[len(events) // 2, 0] if len(events) else 0
         halves = (scores[:cut], marks[:cut]), (scores[cut:], marks[cut:])
         self.threshold_ = two_step_threshold(self.threshold_, *halves, recall)
@@ -202,6 +216,11 @@ class Detector:
         return self._model
 
     @property
+    def interval_(self) -> float | None:
+        """The time from row to row that the model works at, in seconds; None without times."""
+        return self.model_.timing.interval if self.model_.timing else None
+
+    @property
     def threshold_(self) -> float:
         """A row raises an alarm when its score is above this. It can be set, and is saved."""
         return self.model_.rules.threshold
@@ -213,10 +232,10 @@ class Detector:
     @property
     def decision_scores_(self) -> NDArray[np.float32]:
         """The scores of the training rows in order of time, [T]. Not kept by `save`."""
-        if self._data is None:
+        if (data := self._data) is None:
             raise AttributeError("decision_scores_ exists only after fit, and is not saved.")
         if self._scores is None:
-            self._scores = self.model_.scorer("score").joined(self._data.rows, self._data.starts)
+            self._scores = self.model_.judged("score", data.rows, data.starts)[data.slots]
         return self._scores
 
     @property
@@ -234,7 +253,8 @@ class Detector:
                 that off.
 
         Returns:
-            The scores, [T]: an array for an array, and a Series for a DataFrame.
+            The scores, [T]: an array for an array, and a Series for a DataFrame. A row that
+                cannot be judged, because its run is too short, has NaN.
         """
         table = self.model_.table(data)
         return _like(data, table, self.model_.scores(table, as_published), "score")
@@ -248,8 +268,8 @@ class Detector:
         Returns:
             1 for an alarm and 0 for none, [T]: an array for an array, and a Series for a DataFrame.
         """
-        model, table = self.model_, self.model_.table(data)
-        return _like(data, table, model.rules.alarms(model.scores(table)).astype(int), "alarm")
+        table = self.model_.table(data)
+        return _like(data, table, self.model_.alarms(table).astype(int), "alarm")
 
     def fit_predict(self, data: Any, y: Any = None) -> Any:
         """`fit` on `data` [T, C], then `predict` the same rows, [T]. `y` is ignored."""

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,14 +22,16 @@ class Findings:
     Attributes:
         model: The model that found them.
         table: The series, in order of time.
-        scores: One score per row of the table, [T].
+        scores: One score per row of the table, [T]; NaN where a row was not judged.
         events: The events, in order of time.
+        alarms: Which rows raise an alarm, [T].
     """
 
     model: FittedModel
     table: Table
     scores: NDArray[np.float32]
     events: list[Event]
+    alarms: NDArray[np.bool_]
 
     @classmethod
     def of(cls, model: FittedModel, table: Table, progress: Progress | None = None) -> Self:
@@ -40,15 +42,26 @@ class Findings:
             table: The series, from `model.table`.
             progress: Called with the rows done and their total.
         """
-        (rows, starts), tracker, events = model.runs(table), Tracker(model.rules), []
+        (rows, grid), tracker, events = model.runs(table), Tracker(model.rules), []
         scores, explainer = np.empty(len(rows), np.float32), model.scorer("explain")
-        for at, part in model.scorer("score").between(rows, starts, 0, len(rows)):
-            scores[at] = part
-            explain = functools.partial(explainer.joined, rows, starts, at.start, at.stop)
-            events += tracker.feed(part, table.index[at], explain)
+
+        def explain(at: slice, moments: Any) -> NDArray[np.float32]:
+            return model.judged("explain", rows, grid.starts, at.start, at.stop, explainer)[moments]
+
+        for at, part in model.scorer("score").between(rows, grid.starts, 0, len(rows)):
+            scores[at] = model.short_runs.overruled(part, rows, grid.starts, at.start)
+            moments, firsts, lasts = grid.places.moments(at.start, at.stop)
+            blame = functools.partial(explain, at, moments)
+            events += tracker.feed(
+                scores[at][moments], table.index[firsts], blame, table.index[lasts]
+            )
             if progress is not None:
                 progress(at.stop, len(rows))
-        return cls(model, table, scores, events + tracker.close())
+        events += tracker.close()
+        for event in events:
+            event.first, event.stop = grid.places.rows_of(event.first, event.stop)
+        alarms = grid.places.alarms(scores, model.rules)
+        return cls(model, table, grid.places.on_rows(scores), events, alarms)
 
     def event_table(self) -> pd.DataFrame:
         """One row per event, with its `start`, `end`, `peak`, `severity` and `channels`."""

@@ -1,6 +1,7 @@
 """`FittedModel`: what a fit leaves behind, and what streams, jobs and reports work on."""
 
 import dataclasses
+import functools
 import hashlib
 import warnings
 from collections.abc import Mapping
@@ -20,11 +21,15 @@ from tsad_common.errors import InputError, listed
 from tsad_common.files import PathLike
 from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.frames import as_table
-from tsad_jax.reading.table import Table, channel_names
+from tsad_jax.reading.matching import coded_values
+from tsad_jax.reading.table import Table, TimeKind, channel_names
 from tsad_jax.registry import make_config, method_module
 from tsad_jax.runtime.block_scoring import BlockScorer, run_ids
-from tsad_jax.runtime.cleaning import CleanRows
+from tsad_jax.runtime.cleaning import CleanRows, Silences
+from tsad_jax.runtime.grid import Grid
 from tsad_jax.runtime.programs import Seconds, block_rows, round_up
+from tsad_jax.runtime.short_runs import ShortRuns
+from tsad_jax.runtime.timing import Timing, warn_if_uneven
 from tsad_jax.runtime.training_data import require_a_run
 
 _AS_THEY_ARE = "method", "preset", "seed", "channels", "former_fingerprint"
@@ -49,6 +54,7 @@ class FittedModel:
         normal_range: Between which two values 99% of each channel lay in training, [2, C].
         channels: The channel names, or None if the training data had none.
         columns: The roles that the training data's columns had.
+        timing: The interval and the kind of the training data's times; None if it had none.
         rules: The threshold and the other alarm rules. Open streams follow changes to them.
         seconds: Time spent compiling, fitting and scoring.
         info: What the fit reported; None once the model has been saved and loaded.
@@ -66,6 +72,7 @@ class FittedModel:
     normal_range: NDArray[np.float64]
     channels: list[str] | None
     columns: Columns
+    timing: Timing | None
     rules: AlarmRules
     seconds: Seconds = dataclasses.field(default_factory=Seconds)
     info: FitInfo | None = None
@@ -87,6 +94,12 @@ class FittedModel:
         """Whether the method, as published, would take statistics from the scored series."""
         return self.config != self.config.frozen()
 
+    @functools.cached_property
+    def short_runs(self) -> ShortRuns:
+        """What stands in for the method in runs that are too short for it."""
+        normal, reach = self.normal_range - self.centre, np.asarray(self.state["scaling"]["range"])
+        return ShortRuns(self.config.min_rows, normal, reach.astype(float), self.rules)
+
     def table(self, data: Any) -> Table:
         """Bring a series into the form that the other methods take.
 
@@ -96,9 +109,18 @@ class FittedModel:
         Returns:
             A `Table` of the model's channels, in order of time.
         """
-        table = as_table(data, self.given, self.columns)
+        table = self.piece(data, sort=True)
+        if not len(table) or table.seconds is None:  # otherwise the grid says how many there are
+            require_rows(len(table), self.config.min_rows, "Scoring")
+        return table
+
+    def piece(self, data: Any, sort: bool) -> Table:
+        """`table` for any number of rows, which stay in their order unless they are to `sort`."""
+        every, timing = self.given.every, self.timing
+        if every and not (timing and np.isclose(every, timing.interval, rtol=1e-3)):
+            raise InputError("A model keeps its own interval. To choose another, fit with --every.")
+        table = as_table(data, self.given, self.columns, sort, len(self.centre))
         require_channels(table.values.shape[1], len(self.centre))
-        require_rows(len(table), self.config.min_rows, "Scoring")
         return table
 
     def scores(self, table: Table, as_published: bool = False) -> NDArray[np.float32]:
@@ -109,14 +131,33 @@ class FittedModel:
             as_published: Normalise over this series, if the method as published does.
 
         Returns:
-            The scores, [T].
+            The scores, [T]. They are NaN for rows that cannot be judged.
         """
+        rows, grid = self.runs(table)
         if not (as_published and self.was_frozen):
-            return self.scorer("score").joined(*self.runs(table))
-        rows, starts = self.clean(table)
+            return grid.places.on_rows(self.judged("score", rows, grid.starts))
         scorer = self.scorer("score", round_up(len(rows)))
         scorer.config = self.config.static()
-        return scorer.whole(rows[:], run_ids(starts, 0, len(rows)))
+        scores = scorer.whole(rows[:], run_ids(grid.starts, 0, len(rows)))
+        return grid.places.on_rows(self.short_runs.overruled(scores, rows, grid.starts, 0))
+
+    def alarms(self, table: Table) -> NDArray[np.bool_]:
+        """Say which rows of a series, from `table`, raise an alarm, [T]."""
+        rows, grid = self.runs(table)
+        return grid.places.alarms(self.judged("score", rows, grid.starts), self.rules)
+
+    def judged(
+        self,
+        function: str,
+        rows: Any,
+        starts: NDArray[np.intp],
+        first: int = 0,
+        stop: int | None = None,
+        scorer: BlockScorer | None = None,
+    ) -> NDArray[np.float32]:
+        """The "score" or "explain" of clean `rows` from `first` up to `stop`, short runs included."""
+        results = (scorer or self.scorer(function)).joined(rows, starts, first, stop)
+        return self.short_runs.overruled(results, rows, starts, first)
 
     def per_row(self, function: str, table: Table) -> NDArray[np.float32]:
         """Run one of the method's functions that give a result for each row.
@@ -128,7 +169,10 @@ class FittedModel:
         Returns:
             The results: [T], [T, C] or [T, D].
         """
-        return self.scorer(function).joined(*self.clean(table))
+        rows, grid = self.clean(table)
+        if function in self.config.extras:
+            return grid.places.on_rows(self.scorer(function).joined(rows, grid.starts))
+        return grid.places.on_rows(self.judged(function, rows, grid.starts))
 
     def deviation_matrix(self, table: Table, start: int, stop: int) -> pd.DataFrame:
         """Show which relations between channels broke: OracleAD's mean |D - SLS| over some rows.
@@ -145,11 +189,15 @@ class FittedModel:
         if not 0 <= start < stop <= len(table):
             raise InputError(f"Rows {start} up to {stop} are not among the {len(table)} given.")
         low = max(start - self.config.context.before, 0)
+        if self.timing and table.seconds is not None:  # finer rows need more of them
+            reach = (self.config.context.before + 1) * self.timing.interval
+            low = min(low, int(table.seconds.searchsorted(table.seconds[start] - reach)))
         with warnings.catch_warnings(action="ignore"):  # of cells that scoring has reported
-            rows, starts = self.clean(table.rows(low, stop))
+            rows, grid = self.clean(table.rows(low, stop), checked=True)
         padded = np.pad(rows[:], ((0, round_up(len(rows)) - len(rows)), (0, 0)))
-        ids = run_ids(starts, 0, len(padded))
-        matrix = function(self.state, padded, self.config, start - low, stop - low, segments=ids)
+        ids, slots = run_ids(grid.starts, 0, len(padded)), grid.places.on_rows(np.arange(len(rows)))
+        first, last = int(slots[start - low]), int(slots[-1])
+        matrix = function(self.state, padded, self.config, first, last + 1, segments=ids)
         return pd.DataFrame(np.asarray(matrix), index=self.names, columns=self.names)
 
     def scorer(self, function: str, size: int | None = None) -> BlockScorer:
@@ -159,24 +207,43 @@ class FittedModel:
         size = size or block_rows(config, len(self.centre))
         return BlockScorer(self._function(function), self.state, config, size, self.seconds, skips)
 
-    def clean(self, table: Table) -> tuple[CleanRows, NDArray[np.intp]]:
-        """The rows of `table`, filled and centred, and the first row of each of its runs."""
-        rows = CleanRows(table.values, self.centre, self.names, self.fill)
-        return rows, table.run_starts(self.max_gap)
+    def clean(self, table: Table, checked: bool = False) -> tuple[CleanRows, Grid]:
+        """`table` on the model's grid, and those rows filled and centred.
 
-    def runs(self, table: Table) -> tuple[CleanRows, NDArray[np.intp]]:
+        Its times are refused if they do not suit the model, unless they have been `checked`.
+        """
+        if not checked:
+            self.check_times(table.seconds, table.time_kind)
+        grid = Grid.of(table, coded_values(table, self.columns, set()), self.timing, self.max_gap)
+        return CleanRows(grid.values, self.centre, self.silences(), self.fill), grid
+
+    def check_times(self, seconds: NDArray[np.float64] | None, kind: TimeKind | None) -> None:
+        """Refuse times that are coarser than those of training, and report finer ones."""
+        if seconds is None or kind is None:
+            return
+        if self.timing:
+            self.timing.check(seconds, kind)
+        elif self.columns.max_gap:
+            warn_if_uneven(seconds, self.columns.max_gap)
+
+    def silences(self) -> Silences:
+        """A new count of missing cells."""
+        return Silences(self.names, {**self.columns.held, **self.given.held})
+
+    def runs(self, table: Table) -> tuple[CleanRows, Grid]:
         """`clean`, refusing or reporting runs that are too short to score."""
-        rows, starts = self.clean(table)
-        lengths, needed = np.diff(starts, append=len(rows)), self.config.min_rows
+        rows, grid = self.clean(table)
+        lengths, needed = np.diff(grid.starts, append=len(rows)), self.config.min_rows
         require_a_run(lengths.tolist(), needed, "Scoring")
         if (short := lengths < needed).any():
+            short = grid.places.on_rows(np.repeat(short, lengths))
             warnings.warn(
-                f"{lengths[short].sum()} rows, the first at {table.index[starts[short][0]]}, lie "
-                f"between gaps in time in runs of under {needed} rows, too short to judge well. "
-                "A larger max-gap joins them.",
+                f"{short.sum():,} rows, the first at {table.index[short.argmax()]}, lie between "
+                f"gaps in time in runs of under {needed} rows. They are not judged, and have no "
+                "score, unless a reading is far out of range. A larger max-gap joins them.",
                 stacklevel=4,
             )
-        return rows, starts
+        return rows, grid
 
     def fingerprint(self) -> str:
         """A hash of the model's arrays, by which a saved stream knows it."""
@@ -185,7 +252,8 @@ class FittedModel:
     def save(self, path: PathLike) -> None:
         """Write the model to the folder `path`. A failure leaves any model there as it was."""
         metadata = {name: getattr(self, name) for name in _AS_THEY_ARE}
-        metadata |= {"config": self.config.settings(), "columns": dataclasses.asdict(self.columns)}
+        metadata |= {"config": self.config.settings(), "columns": self.columns.stored()}
+        metadata["timing"] = self.timing and dataclasses.asdict(self.timing)
         metadata |= {name: getattr(self, name).tolist() for name in _ARRAYS}
         if parts := self.config.parts():
             metadata |= {"parts": list(parts), "probe": self.config.probe(self.state).tolist()}
@@ -207,6 +275,7 @@ class FittedModel:
             config=make_config(saved["method"], saved["preset"], saved["config"] | dict(parts)),
             state=jax.device_put(state),
             columns=Columns(**saved["columns"]),
+            timing=Timing(**saved["timing"]) if saved.get("timing") else None,
             rules=AlarmRules(saved["threshold"], saved["min_duration"], saved["merge_gap"]),
         )
         if "encoder" in parts:

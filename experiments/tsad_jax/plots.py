@@ -39,8 +39,8 @@ def score_plot(found: Findings) -> go.Figure:
     rows = _extremes(found.scores, _OVERVIEW_BUCKETS)
     figure.add_trace(_line(_axis(found, rows)[0], found.scores[rows], _SCORE))
     spans = [(found.events[i].first, found.events[i].stop) for i in found.worst(_EVENTS_SHADED)]
-    towering = found.scores.max() > _LOG_SCALE_FROM * found.model.rules.threshold
-    if towering and found.scores.min() > 0:
+    towering = np.nanmax(found.scores) > _LOG_SCALE_FROM * found.model.rules.threshold
+    if towering and np.nanmin(found.scores) > 0:
         figure.update_yaxes(type="log")
     return _finished(figure, found, spans, _OVERVIEW_HEIGHT)
 

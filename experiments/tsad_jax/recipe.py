@@ -128,6 +128,7 @@ class Recipe(Validated):
             normal_range=data.normal_range(),
             channels=data.names,
             columns=data.columns,
+            timing=data.timing,
             rules=AlarmRules(float(state["threshold"]), 1, MERGE_GAP),
         )
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jinja2
+import numpy as np
 import plotly.graph_objects as go
 import plotly.offline
 
@@ -50,7 +51,7 @@ def page(template: str, figures: Mapping[str, go.Figure], **values: Any) -> str:
 def _matrix(found: Findings, number: int) -> go.Figure:
     """The deviation matrix around the event's peak, for the channels that deviate most."""
     event = found.events[number]
-    peak = event.first + int(found.scores[event.first : event.stop].argmax())
+    peak = event.first + int(np.nanargmax(found.scores[event.first : event.stop]))
     start = max(event.first, peak - _ROWS_IN_A_MATRIX // 2)
     stop = min(event.stop, start + _ROWS_IN_A_MATRIX)
     matrix = found.model.deviation_matrix(found.table, start, stop)

@@ -12,18 +12,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tsad_common.alarms.tracking import Event, Tracker
-from tsad_common.contract import require_channels
 from tsad_common.errors import InputError
 from tsad_common.files import PathLike, replacing
 from tsad_jax.findings import event_table
 from tsad_jax.model import FittedModel
-from tsad_jax.reading.frames import as_table
+from tsad_jax.reading.frames import is_frame
+from tsad_jax.reading.matching import coded_values
 from tsad_jax.reading.table import Table
-from tsad_jax.runtime.cleaning import centred, filled, warn_of_missing
+from tsad_jax.runtime.cleaning import centred, filled
+from tsad_jax.runtime.grid import Places
+from tsad_jax.runtime.resampling import Memory, Placed, Resampler, warn_of_conflicts
+from tsad_jax.runtime.timing import ROWS_TO_SHOW_A_PACE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _EVENTS_KEPT = 1000
-_FEW_CALLS = 8
+_FEW_CALLS, _FEW_TIMES = 8, 4
 _STEPS_TO_THE_LOOK_AHEAD = 16
 
 
@@ -36,10 +39,12 @@ class Stream:
         model: The fitted model, such as `Detector.model_`.
 
     Attributes:
-        delay (int): Once the stream has had one window of rows, a row's score is returned at most
-            this many rows after it; 0 for a causal method.
+        delay (int): Once a run has had one window of rows, a row's score is returned at most this
+            many of the model's intervals after it; 0 for a causal method.
         scored (int): How many scores have been returned.
         stamps (list): The times, index values or row numbers of the scores that were returned last.
+        moments (NDArray): Where those rows lie among the rows that the `tracker` counts. Rows that
+            share an interval count once.
         ended (list[Event]): The events that the last call ended.
         notes (dict): Anything of the caller's that JSON can hold, to be saved with the stream.
         tracker (Tracker): Its `open` is the event that is still going on, or None.
@@ -52,18 +57,26 @@ class Stream:
         self._step = max(self._after // _STEPS_TO_THE_LOOK_AHEAD, 1)
         self.delay, self.scored = self._after + self._step - 1, 0
         self.stamps: list[Any] = []
+        self.moments = np.zeros(0, np.intp)
         self.notes: dict[str, Any] = {}
         self.ended: list[Event] = []
         self.tracker = Tracker(model.rules)
         small = max(sum(config.context) + config.phase + self._step - 1, config.min_rows)
         self._scorers = {f: (model.scorer(f, small), model.scorer(f)) for f in ("score", "explain")}
-        self._kept, self._max_gap = self._before + config.phase, model.max_gap
+        self._kept, self._resampler = (
+            self._before + config.phase,
+            Resampler(model.timing, model.max_gap),
+        )
         self._events: collections.deque[Event] = collections.deque(maxlen=_EVENTS_KEPT)
+        # Rows of the grid: those that are held, and the first of each run among them.
         self._rows = np.zeros((0, len(model.centre)), np.float32)
-        self._waiting: list[Any] = []  # the stamps of the rows that have no score yet
-        self._starts = np.zeros(1, np.intp)  # of runs, counting from the first row that is held
-        self._last, self._time = model.fill, -np.inf
-        self._warned = np.zeros(len(model.centre), bool)
+        self._starts = np.zeros(1, np.intp)
+        self._done, self._last, self._last_score = 0, model.fill, np.nan
+        # Rows of the data that have no score yet: their stamps and, once known, their places.
+        self._waiting: list[Any] = []
+        self._slots, self._own = np.zeros(0, np.intp), np.zeros(0, bool)
+        self._first_times = np.zeros(0)
+        self._silences, self._told = model.silences(), set[tuple[str, str]]()
 
     def update(self, rows: Any) -> NDArray[np.float32]:
         """Take the next rows, and score those whose context is now complete.
@@ -75,25 +88,19 @@ class Stream:
             The scores that are now final. They follow those of the last call, and may be none.
 
         Raises:
-            InputError: If the rows do not have the model's channels.
+            InputError: If the rows do not have the model's channels, or the first of them come
+                less often than its training rows did.
         """
-        table, model = self._table(rows), self._model
-        if len(table):
-            if (whole := filled(table.values, self._last)) is not table.values:
-                missing = np.sum(~np.isfinite(table.values), axis=0) * ~self._warned
-                warn_of_missing(missing, len(table), model.names)
-                self._warned |= missing > 0
-            if table.seconds is not None and self._max_gap is not None:
-                latest = np.fmax.accumulate(np.r_[self._time, table.seconds])
-                gaps = np.flatnonzero(table.seconds - latest[:-1] > self._max_gap)
-                self._starts = np.union1d(self._starts, len(self._rows) + gaps)
-                self._time = float(latest[-1])
+        if len(table := self._table(rows)):
+            self._check_times(table)
+            values = coded_values(table, self._model.columns, self._told)[:]
             seen = self.scored + len(self._waiting)
-            own = isinstance(rows, pd.DataFrame | pd.Series | Table)
-            self._waiting += table.index.tolist() if own else range(seen, seen + len(table))
-            self._rows = np.concatenate([self._rows, centred(whole, model.centre)])
-            self._last = np.array(whole[-1], np.float64)
-        final = len(self._waiting) - min(self._after, len(self._rows) - int(self._starts[-1]))
+            timed = table.seconds is not None or isinstance(rows, pd.DataFrame | pd.Series | Table)
+            self._waiting += table.index.tolist() if timed else range(seen, seen + len(table))
+            self._take(self._resampler.feed(values, table.seconds))
+        run = len(self._rows) - int(self._starts[-1])
+        unsure = min(self._after, run) if run >= self._model.config.min_rows else run
+        final = self._resampler.memory.rows - self._done - unsure
         return self._score(final if final >= self._step else 0)
 
     def flush(self) -> NDArray[np.float32]:
@@ -105,7 +112,9 @@ class Stream:
         Returns:
             The remaining scores, [N].
         """
-        scores = self._score(len(self._waiting))
+        if self._has_a_window:
+            self._take(self._resampler.close(len(self._last)))
+        scores = self._score(self._resampler.memory.rows - self._done)
         if not self._waiting:
             self._starts = np.union1d(self._starts, [len(self._rows)])
             self._events += (ended := self.tracker.close())
@@ -134,12 +143,16 @@ class Stream:
             "model": self._model.fingerprint(),
             "scored": self.scored,
             "waiting": self._waiting,
-            "time": self._time,
+            "done": self._done,
+            "last_score": self._last_score,
+            "tracked": self.tracker.rows,
+            "resampler": vars(self._resampler.memory),
             "notes": self.notes,
             "events": [dataclasses.asdict(event) for event in events],
             "open": self.tracker.open is not None,
         }
         arrays = {"rows": self._rows, "starts": self._starts, "last": self._last}
+        arrays |= {"slots": self._slots, "own": self._own, "first_times": self._first_times}
         with replacing(Path(path)) as scratch, scratch.open("wb") as file:
             np.savez(file, notes=json.dumps(notes, default=_encoded), **arrays)  # type: ignore[arg-type]
 
@@ -158,8 +171,9 @@ class Stream:
         try:
             with np.load(path) as file:
                 notes = json.loads(str(file["notes"]), object_hook=_decoded)
-                stream._rows, stream._starts = file["rows"], file["starts"]
-                stream._last = file["last"]
+                saved = {name: file[name] for name in file if name != "notes"}
+            if notes["format_version"] == 1:
+                _from_format_1(notes, saved)
         except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
             raise InputError(f"{path} is not a stream's state, or it is damaged.") from error
         if notes["format_version"] > FORMAT_VERSION:
@@ -168,8 +182,12 @@ class Stream:
             raise InputError(f"{path} was saved with another model. Start a new stream.")
         events = [Event(**e | {"blame": np.array(e["blame"])}) for e in notes["events"]]
         stream.tracker.open = events.pop() if notes["open"] else None
-        stream.scored = stream.tracker.rows = notes["scored"]
-        stream._waiting, stream._time = notes["waiting"], notes["time"]
+        stream.scored, stream.tracker.rows = notes["scored"], notes["tracked"]
+        stream._waiting, stream._done = notes["waiting"], notes["done"]
+        stream._last_score = notes["last_score"]
+        for name in ("rows", "starts", "last", "slots", "own", "first_times"):
+            setattr(stream, f"_{name}", saved[name])
+        stream._resampler.memory = Memory.of(notes["resampler"])
         stream._events += events
         stream.notes = notes["notes"]
         return stream
@@ -178,32 +196,79 @@ class Stream:
         channels = len(self._last)
         if isinstance(rows, pd.Series) and rows.index.dtype.kind not in "Mm" and channels > 1:
             rows = rows.to_frame().T.infer_objects()  # one row of a DataFrame
-        elif not isinstance(rows, pd.DataFrame | pd.Series | Table) and np.ndim(rows) < 2:
+        elif not (is_frame(rows) or isinstance(rows, pd.Series | Table)) and np.ndim(rows) < 2:
             rows = np.reshape(rows, (-1, channels if channels == 1 else np.size(rows) or channels))
-        table = as_table(rows, self._model.given, self._model.columns, sort=False)
-        require_channels(table.values.shape[1], channels)
-        return table
+        return self._model.piece(rows, sort=False)
+
+    @property
+    def _has_a_window(self) -> bool:
+        return self.scored + len(self._waiting) >= self._model.config.min_rows
+
+    def _check_times(self, table: Table) -> None:
+        """Check the pace once a few rows show it, and again once many do."""
+        if table.seconds is None or (had := len(self._first_times)) >= ROWS_TO_SHOW_A_PACE:
+            return
+        times = np.r_[self._first_times, table.seconds[np.isfinite(table.seconds)]]
+        if had < _FEW_TIMES <= len(times) or len(times) >= ROWS_TO_SHOW_A_PACE:
+            self._model.check_times(times, table.time_kind)
+        self._first_times = times[:ROWS_TO_SHOW_A_PACE]
+
+    def _take(self, placed: Placed) -> None:
+        """Hold the next rows of the grid, filled and centred."""
+        first = self._resampler.memory.rows - len(placed.values) - len(self._rows)
+        self._starts = np.union1d(self._starts, placed.starts - first)
+        self._slots, self._own = np.r_[self._slots, placed.slots], np.r_[self._own, placed.own]
+        if conflicts := self._resampler.conflicts:
+            warn_of_conflicts(len(conflicts), self._waiting[conflicts[0] - self.scored])
+            conflicts.clear()
+        if len(placed.values):
+            whole = filled(placed.values, self._last)
+            self._silences.count(placed.values, complete=whole is placed.values)
+            self._silences.warn(ended=False)
+            self._rows = np.concatenate([self._rows, centred(whole, self._model.centre)])
+            self._last = np.array(whole[-1], np.float64)
 
     def _score(self, count: int) -> NDArray[np.float32]:
-        """Score the first `count` waiting rows, and drop the rows that nothing needs any more."""
-        self.stamps, self.ended = [], []
-        if count <= 0 or self.scored + len(self._waiting) < self._model.config.min_rows:
+        """Score the next `count` rows of the grid, and drop those that nothing needs any more."""
+        self.stamps, self.ended, self.moments = [], [], self.moments[:0]
+        if not self._has_a_window:
             return np.zeros(0, np.float32)
-        first = len(self._rows) - len(self._waiting)
+        first = len(self._rows) - (self._resampler.memory.rows - self._done)
+        given = int(self._slots.searchsorted(self._done + count))
+        places = Places(self._slots[:given] - self._done, self._own[:given])
+        moments, firsts, lasts = places.moments(0, count)
 
         def run(name: str) -> NDArray[np.float32]:
             small, large = self._scorers[name]
             scorer = small if count <= _FEW_CALLS * small.step else large
-            return scorer.joined(self._rows, self._starts, first, first + count)
+            return self._model.judged(name, self._rows, self._starts, first, first + count, scorer)
 
-        scores, self.stamps = run("score"), self._waiting[:count]
-        self.ended = self.tracker.feed(scores, self.stamps, lambda: run("explain"))
+        # A row may share the results of the last one that was scored before, whose slot is -1.
+        scores = np.r_[run("score") if count else [], self._last_score].astype(np.float32)
+        self.stamps, self._waiting = self._waiting[:given], self._waiting[given:]
+        self.moments = self.tracker.rows + places.numbers
+        begins, ends = ([self.stamps[row] for row in rows] for rows in (firsts, lasts))
+        self.ended = self.tracker.feed(
+            scores[moments], begins, lambda: run("explain")[moments], ends
+        )
         self._events += self.ended
-        self._waiting, self.scored = self._waiting[count:], self.scored + count
-        drop = max(first + count - self._kept, 0)
-        self._rows, starts = self._rows[drop:].copy(), self._starts - drop
-        self._starts = starts[starts.searchsorted(0, "right") - 1 :]
-        return scores
+        self._slots, self._own = self._slots[given:], self._own[given:]
+        self.scored, self._done = self.scored + given, self._done + count
+        self._last_score = float(scores[count - 1])
+        if drop := max(first + count - self._kept, 0):
+            self._rows, starts = self._rows[drop:].copy(), self._starts - drop
+            self._starts = starts[starts.searchsorted(0, "right") - 1 :]
+        return places.on_rows(scores)
+
+
+def _from_format_1(notes: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """In format 1, each row of the data was a row of the grid."""
+    done, rows = notes["scored"], notes["scored"] + len(notes["waiting"])
+    time = notes["time"] if np.isfinite(notes["time"]) else None
+    notes |= {"done": done, "tracked": done, "last_score": np.nan}
+    notes["resampler"] = {"rows": rows, "placed": rows, "time": time}
+    arrays |= {"slots": np.arange(done, rows), "own": np.ones(rows - done, bool)}
+    arrays["first_times"] = np.zeros(0)
 
 
 def _encoded(value: Any) -> Any:

@@ -76,9 +76,17 @@ class Tracker:
     open: Event | None = None
 
     def feed(
-        self, scores: NDArray[np.float32], stamps: Any, explain: Callable[[], NDArray[np.float32]]
+        self,
+        scores: NDArray[np.float32],
+        stamps: Any,
+        explain: Callable[[], NDArray[np.float32]],
+        ends: Any = None,
     ) -> list[Event]:
-        """Take the next rows and return the events now over. `explain` is called only on alarm."""
+        """Take the next rows and return the events now over. `explain` is called only on alarm.
+
+        A row that stands for a stretch of time begins at one of `stamps`, and has one of `ends`.
+        """
+        ends = stamps if ends is None else ends
         over, alarms = [], scores > self.rules.threshold
         if alarms.any():
             # Rows near the peak say more about the cause than the event's long flanks do.
@@ -86,8 +94,8 @@ class Tracker:
             unit = max(self.rules.threshold, float(np.finfo(np.float32).eps))
             for a, b in alarm_events(alarms, 1, self.rules.merge_gap).tolist():
                 over += self._close_before(self.rows + a)
-                top = a + int(scores[a:b].argmax())
-                times = stamps[a], stamps[b - 1], stamps[top]
+                top = a + int(np.nanargmax(scores[a:b]))
+                times = stamps[a], ends[b - 1], stamps[top]
                 severity, blame = float(scores[top]) / unit, evidence[a:b].sum(axis=0)
                 self._join(Event(self.rows + a, self.rows + b, *times, severity, blame))
         self.rows += len(scores)

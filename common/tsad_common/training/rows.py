@@ -58,7 +58,7 @@ def rows_with_holdout(
 
     Args:
         series: The rows, [T, C].
-        config: The settings. Windows have its `min_rows` rows.
+        config: The settings. Windows have its `full_rows` rows.
         segments: A run id per row, [T], with -1 for padding; None for one run.
         scaling: That of training, if these rows are for validation. None is then held out.
         shortest: The fewest rows to hold out in one place.
@@ -67,11 +67,11 @@ def rows_with_holdout(
     """
     if scaling is None:
         values, runs = checked_series(series, segments, config.min_train_rows, "Training")
-        held, allowed = held_out_split(runs, config.holdout, config.min_rows, shortest)
+        held, allowed = held_out_split(runs, config.holdout, config.full_rows, shortest)
         scaling = scale(values, runs.fits(1))
     else:
         values, runs = checked_series(series, segments, config.min_validation_rows, "Validation")
-        held, allowed = jnp.zeros(len(values), bool), runs.fits(config.min_rows)
+        held, allowed = jnp.zeros(len(values), bool), runs.fits(config.full_rows)
     allowed &= runs.before % stride == 0
     inputs = standardise(values, scaling)
     return TrainingRows(values, runs, scaling, inputs, held, allowed, jnp.cumsum(allowed))

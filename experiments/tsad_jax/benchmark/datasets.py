@@ -20,6 +20,7 @@ from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.file_names import plain_name, train_rows_in_name
 from tsad_jax.reading.files import read_frame, read_lines, read_table
 from tsad_jax.reading.frames import as_table
+from tsad_jax.reading.matching import coded_values
 from tsad_jax.reading.table import Table
 
 SMD_FOLDERS = ("train", "test", "test_label", "interpretation_label")
@@ -110,6 +111,13 @@ def _is_skab(path: Path) -> bool:
         return True  # its job will say what is wrong
 
 
+def _read_quietly(path: Path) -> Table:
+    """A benchmark's rows count as its publishers count them, and its other columns are known."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Columns that are left out")
+        return read_table(path, Columns(time=()))
+
+
 def _labels(table: Table, path: Path) -> NDArray[np.float64]:
     if table.label is None:
         raise InputError(f"{path} has no Label column.")
@@ -118,7 +126,7 @@ def _labels(table: Table, path: Path) -> NDArray[np.float64]:
 
 def _one_file(path: Path) -> Series:
     train_rows = train_rows_in_name(path) or _SKAB_TRAIN_ROWS
-    table = read_table(path, Columns(time=()))
+    table = _read_quietly(path)
     if train_rows >= len(table):
         raise InputError(f"{path} has {len(table)} rows, but {train_rows} are for training alone.")
     return Series(table.values[:], _labels(table, path), train_rows)
@@ -128,7 +136,8 @@ def _two_files(train: Table, test: Table, labels: NDArray[np.float64]) -> Series
     test = as_table(test, None, train.columns)
     require_channels(test.values.shape[1], train.values.shape[1])
     every_label = np.r_[np.zeros(len(train)), labels]
-    return Series(np.r_[train.values[:], test.values[:]], every_label, len(train), False)
+    values = np.r_[train.values[:], coded_values(test, train.columns, set())[:]]
+    return Series(values, every_label, len(train), False)
 
 
 def _three_files(train: Path, test: Path, marks: Path, causes: Path | None = None) -> Series:
@@ -139,7 +148,7 @@ def _three_files(train: Path, test: Path, marks: Path, causes: Path | None = Non
 
 
 def _swat(normal: Path, attack: Path) -> Series:
-    train, test = (read_table(path, Columns(time=())) for path in (normal, attack))
+    train, test = map(_read_quietly, (normal, attack))
     return _two_files(train, test, _labels(test, attack))
 
 

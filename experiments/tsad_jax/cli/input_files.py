@@ -38,6 +38,8 @@ class Reader:
             ignore=split(given.ignore or ""),
             group=given.group,
             dates=given.dates,
+            decimal=given.decimal,
+            every=given.every,
             max_gap=given.max_gap,
         )
         try:

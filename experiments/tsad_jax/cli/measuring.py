@@ -4,6 +4,7 @@ import itertools
 import math
 
 import jax
+import numpy as np
 import pandas as pd
 
 from tsad_common.errors import InputError
@@ -17,11 +18,9 @@ from tsad_jax.benchmark.summary import read_published
 from tsad_jax.cli import options
 from tsad_jax.cli.terminal import console, stage
 from tsad_jax.defaults import MERGE_GAP, Protocol
-from tsad_jax.reading.cell_values import as_labels, as_numbers
-from tsad_jax.reading.columns import Columns
+from tsad_jax.reading.cell_values import as_numbers
 from tsad_jax.reading.files import read_frame
-from tsad_jax.reading.frames import as_table
-from tsad_jax.reading.roles import is_time, label_name
+from tsad_jax.reading.labels import labels_for
 from tsad_jax.result_files import check_writable
 
 _PRINTED = [*tsb_ad.THRESHOLD_FREE, "event F1", "false alarms/1000", *root_causes.NAMES, *BASELINES]
@@ -33,22 +32,23 @@ def evaluate(given: options.Evaluate) -> None:
     scored, labelled = read_frame(scores), read_frame(labels, given.encoding)
     if "score" not in scored and scored.shape[1] > 1:
         raise InputError(f"{scores} has no column named score.")
-    if (name := labelled.columns[0] if labelled.shape[1] == 1 else label_name(labelled)) is None:
-        raise InputError(f"{labels} has no label column. Name it label, or give it alone.")
+    try:
+        marks, channels = labels_for(scored, labelled, given.label, given.dates)
+    except InputError as error:
+        raise InputError(f"{labels}: {error}") from error
     if window is None:
-        try:
-            channels = as_table(labelled.drop(columns=name), Columns(time=()))
-            window = tsb_ad.vus_window(channels.values)
-        except InputError:
-            window = tsb_ad.DEFAULT_WINDOW
+        window = tsb_ad.DEFAULT_WINDOW if channels is None else tsb_ad.vus_window(channels)
+        if channels is None:
             console.print(f"{labels} has no channel to take a period from; --window sets one.")
     values = as_numbers(scored["score"] if "score" in scored else scored.iloc[:, 0])
-    marks = as_labels(labelled[name])
-    if "time" in scored and (times := [n for n in labelled if is_time(labelled[n])]):
-        ours = pd.Index(scored["time"].astype(str).str.strip())
-        theirs = pd.Index(labelled[times[0]].astype(str).str.strip())
-        if theirs.is_unique and ours.isin(theirs).all():  # pair them by time, not by place
-            marks = marks[theirs.get_indexer(ours)]
+    known = ~np.isnan(marks)
+    if "alarm" in scored:  # in our own files, an empty score is that of a row that was not judged
+        known &= ~np.isnan(values)
+    if not known.any():
+        raise InputError("No row has both a score and a label.")
+    if not known.all():
+        console.print(f"{np.sum(~known):,} rows have no score or no known label, and are left out.")
+    scored, values, marks = scored[known], values[known], marks[known]
     found = tsb_ad.tagged(tsb_ad.evaluate(values, marks, window))
     if threshold is not None or "alarm" in scored:
         alarms = as_numbers(scored["alarm"]) > 0 if threshold is None else values > threshold

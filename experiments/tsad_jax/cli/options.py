@@ -10,13 +10,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tsad_jax.defaults import DEFAULT_METHOD, MERGE_GAP, Batching, Dates, Protocol
+from tsad_jax.defaults import DEFAULT_METHOD, MERGE_GAP, Batching, Dates, Decimal, Protocol
 
 Data = Annotated[Path, Argument(help="A CSV, Parquet, xlsx or .npy file, or a folder of machines.")]
 Model = Annotated[Path, Argument(help="A model folder.")]
 Out = Annotated[Path, Option(help="The folder for the results.")]
 Report = Annotated[bool, Option(help="Write report.html.")]
 Encoding = Annotated[str | None, Option(help="If not UTF-8, UTF-16 or Windows-1252.")]
+DateOrder = Annotated[Dates | None, Option(help="How to read a date such as 03/04/2024.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")
 ]
@@ -37,7 +38,9 @@ class Reading:
     channels: Annotated[str | None, Option(help="The channels, separated by commas.")] = None
     ignore: Annotated[str | None, Option(help="Columns to leave out, separated by commas.")] = None
     group: Annotated[str | None, Option(help="The column of machines: one model each.")] = None
-    dates: Annotated[Dates | None, Option(help="How to read a date such as 03/04/2024.")] = None
+    dates: DateOrder = None
+    decimal: Annotated[Decimal | None, Option(help="How to read a number such as 1,234.")] = None
+    every: Annotated[str | None, Option(help="Resample to this interval, such as 5min.")] = None
     max_gap: Annotated[
         float | None, Option(help="Seconds without a row that end a run.  [default: ten steps]")
     ] = None
@@ -145,7 +148,9 @@ class Evaluate:
     """Measure scores against labels."""
 
     scores: Annotated[Path, Argument(help="A scores.csv, or one column of scores.")]
-    labels: Annotated[Path, Option(help="A file with a label column, or labels alone.")]
+    labels: Annotated[Path, Option(help="A file with a label column, labels alone, or ranges.")]
+    label: Annotated[str | None, Option(help="The label column.")] = None
+    dates: DateOrder = None
     window: Annotated[
         int | None, Option(min=0, help="The VUS window. By default, the first channel's period.")
     ] = None

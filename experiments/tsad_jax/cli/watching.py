@@ -17,9 +17,9 @@ from tsad_common.errors import InputError
 from tsad_jax.cli.terminal import console
 from tsad_jax.model import FittedModel
 from tsad_jax.reading.live_lines import LineParser
+from tsad_jax.reading.text_blocks import LONGEST_LINE
 from tsad_jax.stream import Stream
 
-_LONGEST_LINE = 1 << 20
 _SECONDS_BETWEEN_SAVES = 10
 
 
@@ -77,8 +77,8 @@ class _Stop(contextlib.AbstractContextManager["_Stop"]):
 def _arrivals(source: io.BufferedIOBase, encoding: str) -> Iterator[list[str]]:
     """The whole lines that have come so far, without waiting for more."""
     decode, rest = codecs.getincrementaldecoder(encoding)("replace").decode, ""
-    while arrived := source.read1(_LONGEST_LINE):
-        *lines, rest = (rest[:_LONGEST_LINE] + decode(arrived)).split("\n")
+    while arrived := source.read1(LONGEST_LINE):
+        *lines, rest = (rest[: LONGEST_LINE + 2] + decode(arrived)).split("\n")
         yield [line.rstrip("\r") for line in lines]
     yield [rest.rstrip("\r")]
 
@@ -87,18 +87,24 @@ def _emit(
     model: FittedModel, stream: Stream, scores: NDArray[np.float32], timed: bool, out: TextIO
 ) -> None:
     """One line per score. An alarm names its event's channels so far; an ended event follows it."""
-    first, names = stream.scored - len(scores), model.names
+    moments, names = stream.moments, model.names
     records: list[dict[str, Any]] = [
-        {"time" if timed else "row": stamp, "score": float(f"{score:.7g}"), "alarm": 0}
+        {"time" if timed else "row": stamp, "score": _printed(score), "alarm": 0}
         for stamp, score in zip(stream.stamps, scores.tolist(), strict=True)
     ]
     for event in filter(None, [*stream.ended, stream.tracker.open]):
         blamed = {"alarm": 1, "channels": event.record(names)["channels"]}
-        for row in range(max(event.first + model.rules.min_duration - 1, first), event.stop):
-            if scores[row - first] > model.rules.threshold:
-                records[row - first] |= blamed
-    places = [min(e.stop + model.rules.merge_gap - first + 1, len(scores)) for e in stream.ended]
+        sure = event.first + model.rules.min_duration - 1
+        for row in range(*moments.searchsorted([sure, event.stop])):
+            if scores[row] > model.rules.threshold:
+                records[row] |= blamed
+    places = [moments.searchsorted(e.stop + model.rules.merge_gap, "right") for e in stream.ended]
     for place, event in reversed(list(zip(places, stream.ended, strict=True))):
         records.insert(place, {"event": event.record(names)})
     out.writelines(json.dumps(record) + "\n" for record in records)
     out.flush()
+
+
+def _printed(score: float) -> float | None:
+    """JSON has no NaN, so a row that was not judged has the score null."""
+    return None if np.isnan(score) else float(f"{score:.7g}")

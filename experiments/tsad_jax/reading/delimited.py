@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -14,11 +14,12 @@ import pyarrow.csv
 
 from tsad_common.errors import InputError
 from tsad_jax.reading.cell_values import MISSING
-from tsad_jax.reading.dialect import Dialect, find_dialect
+from tsad_jax.reading.dialect import SPACES, Dialect, find_dialect
+from tsad_jax.reading.number_text import DecimalMarks, written_number
 from tsad_jax.reading.roles import is_time
+from tsad_jax.reading.text_blocks import LONGEST_LINE, blocks_of
 
-BLOCK_BYTES = 1 << 24
-_SAMPLE_LINES, _SAMPLE_ROWS = 200, 20_000
+_SAMPLE_LINES, _SAMPLE_ROWS, _SAMPLE_BYTES, _SAMPLE_CELLS = 200, 20_000, 1 << 21, 20_000
 _CHARACTERS_SHOWN = 200
 _NEAR_A_THOUSAND, _VALUES_NEAR_IT, _MOST_THOUSANDS = 500, 3, 100
 _WORDS = re.compile(r"\D+")
@@ -27,98 +28,96 @@ _SUMMARY = re.compile(
 )
 
 
-def text_pieces(stream: IO[bytes], verbatim: str | None = None) -> Iterator[pd.DataFrame]:
+def text_pieces(
+    stream: IO[bytes], marks: DecimalMarks, verbatim: str | None = None
+) -> Iterator[pd.DataFrame]:
     """The rows of UTF-8 text, numbered from 0. Without a header, the columns are numbered too.
 
-    Times, and the column named `verbatim`, are kept as they were written.
+    Times, and the column named `verbatim`, are kept as they were written. So is any column that
+    is not plain numbers; `marks` learns what the others show of the decimal mark.
     """
-    block = _block(stream).removeprefix(codecs.BOM_UTF8)
-    matches = itertools.islice(re.finditer(rb".*?(\r\n?|\n|\Z)", block), _SAMPLE_LINES)
-    lines = [match[0] for match in matches]
-    dialect = find_dialect([line.decode(errors="replace") for line in lines if line])
-    if dialect.header and verbatim in dialect.header:
-        dialect.times[dialect.header.index(verbatim)] = True
-    block, done, used = block[sum(map(len, lines[: dialect.skip])) :], 0, None
+    blocks = blocks_of(stream)
+    block = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+    lines = block[:_SAMPLE_BYTES].splitlines(keepends=True)
+    lines = lines[: min(_SAMPLE_LINES, len(lines) - (len(block) > _SAMPLE_BYTES))]
+    dialect = find_dialect([line.decode(errors="replace") for line in lines])
+    decimal, done, used = _decimal_mark(dialect, marks), 0, None
+    block = block[sum(map(len, lines[: dialect.skip])) :]
     with ThreadPoolExecutor(1) as pool:  # reads and unpacks the next block meanwhile
-        coming = pool.submit(_block, stream)
         while block:
-            frame = _with_decimal_points(_parse(block, dialect), dialect)
+            coming = pool.submit(next, blocks, b"")
+            frame = _parse(block, dialect, decimal, verbatim)
             frame.columns = dialect.header or range(frame.shape[1])
-            block = b"" if coming.result().isspace() else coming.result()
-            coming = pool.submit(_block, stream)
+            block = coming.result()
             if used is None:
                 used = _used_columns(frame, dialect)
-                _refuse_thousands(frame)
+                if not marks.given:
+                    _refuse_thousands(frame)
+            if not marks.common and (frame.select_dtypes("floating") % 1 > 0).any(axis=None):
+                marks.assume(decimal)
             frame = frame if all(used) else frame.iloc[:, used]
             frame = _without_filler(frame, last=not block)
             yield frame.set_axis(range(done, done + len(frame)))
             done += len(frame)
 
 
-def _block(stream: IO[bytes]) -> bytes:
-    """Whole lines, and if possible whole quoted cells."""
-    block = stream.read(BLOCK_BYTES) + stream.readline()
-    if b'"' in block and block.count(b'"') % 2:
-        more = []
-        for line in itertools.islice(stream, _SAMPLE_LINES):
-            more.append(line)
-            if line.count(b'"') % 2:
-                break
-        block += b"".join(more)
-    return block
+def _decimal_mark(dialect: Dialect, marks: DecimalMarks) -> str:
+    """The mark by which to parse whole columns, as the first rows show it."""
+    marks.commas_usual = dialect.delimiter != ","
+    rows, commas = dialect.sample[: max(_SAMPLE_CELLS // len(dialect.times), 2)], False
+    for place, cells in enumerate(zip(*rows, strict=True)):
+        if not dialect.times[place]:
+            name = dialect.header[place] if dialect.header else str(place + 1)
+            marks.notice(name, map(written_number, cells))
+            commas |= any("," in cell and written_number(cell) for cell in cells)
+    points = any("." in cell and written_number(cell) for row in rows for cell in row)
+    return marks.common or ("," if commas and marks.commas_usual and not points else ".")
 
 
-def _parse(content: bytes, dialect: Dialect) -> pd.DataFrame:
+def _parse(content: bytes, dialect: Dialect, decimal: str, verbatim: str | None) -> pd.DataFrame:
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
         return "error" if row.text.strip(dialect.delimiter + " \x1a") else "skip"
 
-    names = [str(i) for i in range(len(dialect.times))]
-    types = dict.fromkeys(itertools.compress(names, dialect.times), pa.string())
+    if dialect.delimiter == SPACES:
+        content = b"\n".join(b" ".join(line.split()) for line in content.splitlines())
+    if b"#" in content and b"\n#" in content:  # comments, and InfluxDB's lines between its tables
+        content = re.sub(rb"\n#( |[a-z]).*", b"", content)
+    header = dialect.header or [None] * len(dialect.times)
+    names = [str(i) for i in range(len(header))]
+    machines = [n for n, name in zip(names, header, strict=True) if verbatim and name == verbatim]
+    times = list(itertools.compress(names, dialect.times))
     parsing = {"delimiter": dialect.delimiter, "newlines_in_values": b'"' in content}
     try:
         frame = pyarrow.csv.read_csv(
-            pa.py_buffer(content),
-            pyarrow.csv.ReadOptions(column_names=names),
+            pa.py_buffer(content + b"\n" if len(content) < 2 else content),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=LONGEST_LINE + 2),
             pyarrow.csv.ParseOptions(**parsing, invalid_row_handler=skip_if_blank),
             pyarrow.csv.ConvertOptions(
-                column_types=types,
-                decimal_point=dialect.decimal,
+                column_types=dict.fromkeys(times + machines, pa.string()),
+                decimal_point=decimal,
                 null_values=MISSING,
-                strings_can_be_null=True,
             ),
         ).to_pandas(split_blocks=True)
     except pa.ArrowInvalid as error:
         cause = str(error).removeprefix("CSV parse error: ")[:_CHARACTERS_SHOWN]
         raise InputError(f"There is a broken or cut-off line. {cause}") from error
-    # Files that were joined end to end repeat their header.
-    if dialect.header and frame["0"].dtype.kind not in "iuf":
-        repeats = frame["0"].isin([name for name in dialect.header if name])
-        for row in frame[repeats].drop_duplicates().to_numpy():
-            names = [cell.strip() if isinstance(cell, str) else "" for cell in row]
-            if names != dialect.header and sorted(names) == sorted(dialect.header):
-                raise InputError("The header comes again in another order. Split the file there.")
-        return frame[frame["0"] != dialect.header[0]]
-    return frame
+    for name in frame.select_dtypes("str"):  # in text, NA may be the name of a machine or a tag
+        if (empty := frame[name].isin(MISSING if name in times else ["", " "])).any():
+            frame[name] = frame[name].mask(empty)
+    return _without_headers(frame, dialect.header) if any(header) else frame
 
 
-def _with_decimal_points(frame: pd.DataFrame, dialect: Dialect) -> pd.DataFrame:
-    """Convert the decimal commas of columns that were left as text, unless points occur too."""
-    left = [n for n, time in zip(frame, dialect.times, strict=True) if not time]
-    text = {n: frame[n].astype("string") for n in left if frame[n].dtype.kind not in "iufb"}
-
-    def written_with(mark: str) -> bool:
-        return any(x.str.fullmatch(rf"\s*[-+]?\d+[{mark}]\d+\s*").any() for x in text.values())
-
-    if dialect.decimal == "." and not written_with(","):
+def _without_headers(frame: pd.DataFrame, header: Any) -> pd.DataFrame:
+    """Files that were joined end to end repeat their header."""
+    place = next(i for i, name in enumerate(header) if name)
+    if (first := frame.iloc[:, place]).dtype.kind in "iuf":
         return frame
-    fractions = dialect.decimal == "." and (frame.select_dtypes("floating") % 1 > 0).any(axis=None)
-    if fractions or written_with(".") or dialect.delimiter == ",":
-        raise InputError(
-            "A comma or point in the numbers may separate thousands. Save them without thousands "
-            "separators, and with a point for decimals."
-        )
-    comma = r"^\s*([-+]?\d+),(\d+([eE][-+]?\d+)?)\s*$"
-    return frame.assign(**{n: x.str.replace(comma, r"\1.\2", regex=True) for n, x in text.items()})
+    repeats = first.isin([f"{mark}{name}" for name in header if name for mark in ("", "\ufeff")])
+    for row in frame[repeats].drop_duplicates().to_numpy():
+        names = [cell.strip(" \ufeff") if isinstance(cell, str) else "" for cell in row]
+        if names != header and sorted(names) == sorted(header):
+            raise InputError("The header comes again in another order. Split the file there.")
+    return frame[~first.isin([header[place], "\ufeff" + header[place]])]
 
 
 def _refuse_thousands(frame: pd.DataFrame) -> None:
@@ -131,7 +130,7 @@ def _refuse_thousands(frame: pd.DataFrame) -> None:
         if len(fractions) and thousandths.all() and near.nunique() >= _VALUES_NEAR_IT:
             raise InputError(
                 f"In {name!r}, the mark in {fractions.iloc[0]:.3f} may separate thousands. "
-                "Save the numbers without thousands separators."
+                "Say which marks decimals, with --decimal . or --decimal ,"
             )
 
 

@@ -6,7 +6,7 @@ import contextlib
 import gzip
 import io
 import lzma
-import warnings
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -22,10 +22,19 @@ from tsad_common.errors import InputError
 from tsad_common.files import PathLike
 from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.delimited import text_pieces
-from tsad_jax.reading.frames import ONE_SERIES, as_table, as_tables, only_table
+from tsad_jax.reading.frames import ONE_SERIES, array_table, as_tables, only_table
+from tsad_jax.reading.number_text import DecimalMarks
 from tsad_jax.reading.table import Table
+from tsad_jax.reading.text_blocks import LONGEST_LINE, require_short_lines
 
-_BROKEN = (EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
+_BROKEN = (
+    EOFError,
+    lzma.LZMAError,
+    zlib.error,
+    zipfile.BadZipFile,
+    NotImplementedError,
+    SyntaxError,
+)
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _ANY_MESS = 10  # charset-normalizer would take a table's digits and marks for garbled prose
 _CELLS_TO_A_PIECE, _SAMPLE_BYTES = 1 << 22, 1 << 16
@@ -40,8 +49,12 @@ def read_tables(
     """One table per machine of a file; with `fitted`, of the channels that a model knows."""
     with _naming(path):
         if path.suffix.lower() == ".npy":
-            return {ONE_SERIES: as_table(np.load(path, mmap_mode="r"))}
-        return as_tables(_pieces(path, encoding, given and given.group), given, fitted)
+            array = np.load(path, mmap_mode="r")
+            if not (array.dtype.names or (given and given.named)):
+                return {ONE_SERIES: array_table(array)}
+        marks = DecimalMarks(given.decimal if given else None)
+        pieces = _pieces(path, encoding, marks, given and given.group)
+        return as_tables(pieces, given, fitted, marks=marks)
 
 
 def read_table(path: PathLike, given: Columns | None = None, encoding: str | None = None) -> Table:
@@ -64,9 +77,7 @@ def read_table(path: PathLike, given: Columns | None = None, encoding: str | Non
 def read_frame(path: Path, encoding: str | None = None) -> pd.DataFrame:
     """Every column of a file. Without a header, the columns are numbered from 0."""
     with _naming(path):
-        if path.suffix.lower() == ".npy":
-            return pd.DataFrame(as_table(np.load(path)).values)
-        return pd.concat(_pieces(path, encoding))
+        return pd.concat(_pieces(path, encoding, DecimalMarks()))
 
 
 def read_lines(path: Path) -> list[str]:
@@ -75,9 +86,18 @@ def read_lines(path: Path) -> list[str]:
         return stream.read().decode("utf-8-sig").splitlines()
 
 
-def _pieces(path: Path, encoding: str | None, verbatim: Any = None) -> Iterator[pd.DataFrame]:
+def _pieces(
+    path: Path, encoding: str | None, marks: DecimalMarks, verbatim: Any = None
+) -> Iterator[pd.DataFrame]:
     suffix = path.suffix.lower()
-    if suffix in (".parquet", ".pq"):
+    if suffix == ".npy":
+        array = np.load(path, mmap_mode="r")
+        array = array if array.dtype.names else array_table(array).values
+        rows = max(_CELLS_TO_A_PIECE * len(array) // max(array.size, 1), 1)
+        for start in range(0, max(len(array), 1), rows):
+            piece = np.array(array[start : start + rows])
+            yield pd.DataFrame(piece, range(start, start + len(piece)))
+    elif suffix in (".parquet", ".pq"):
         import pyarrow.parquet
 
         file = pyarrow.parquet.ParquetFile(path)
@@ -89,23 +109,19 @@ def _pieces(path: Path, encoding: str | None, verbatim: Any = None) -> Iterator[
             numbered = frame.index.names == [None] and frame.index.dtype.kind in "iu"
             yield frame.reset_index(drop=numbered)
     elif suffix in (".xlsx", ".xlsm"):
-        # As text, a sheet's titles, units and totals are found as they are in any other file.
-        with pd.ExcelFile(path, engine="openpyxl") as book:
-            sheet = pd.read_excel(book, header=None, dtype=object)
-            others = book.sheet_names[1:]
-        if others:
-            warnings.warn(f"Only the first sheet of {path} is read, not {others}.", stacklevel=2)
-        text = sheet.to_csv(header=False, index=False)
-        yield from text_pieces(io.BytesIO(text.encode()), verbatim)
+        from tsad_jax.reading.workbooks import sheet_as_text  # openpyxl is slow to import
+
+        yield from text_pieces(io.BytesIO(sheet_as_text(path)), marks, verbatim)
     else:
         with _as_utf8(path, encoding) as stream:
-            yield from text_pieces(stream, verbatim)
+            yield from text_pieces(stream, marks, verbatim)
 
 
 @contextlib.contextmanager
 def _as_utf8(path: Path, encoding: str | None) -> Iterator[IO[bytes]]:
     with _unpacked(path) as stream:
-        sample = b"".join(stream.readlines(_SAMPLE_BYTES))
+        sample = stream.read(_SAMPLE_BYTES) + stream.readline(LONGEST_LINE + 2)
+        require_short_lines(sample)
         if not sample.strip():
             raise InputError("The file is empty.")
         known = [codecs.lookup(encoding).name] if encoding else ["utf_8", "utf_16", "cp1252"]
@@ -122,8 +138,12 @@ def _unpacked(path: Path) -> Any:
     if path.suffix.lower() != ".zip":
         return _UNPACKERS.get(path.suffix.lower(), open)(path, "rb")
     with zipfile.ZipFile(path) as archive:  # its member stays open
-        if len(members := archive.namelist()) != 1:
+        # Finder and Explorer add folders and hidden files of their own.
+        own = re.compile(r"(^|/)(\.|__MACOSX/|$|Thumbs\.db$|desktop\.ini$)")
+        if len(members := [name for name in archive.namelist() if not own.search(name)]) != 1:
             raise InputError(f"A zip file must hold one file, not {len(members)}.")
+        if archive.getinfo(members[0]).flag_bits & 1:
+            raise InputError("The zip file has a password. Unpack it first.")
         return archive.open(members[0])
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,17 +9,18 @@ import numpy as np
 import pandas as pd
 
 from tsad_common.errors import InputError
-from tsad_jax.reading.cell_values import as_number, warn_of_words
+from tsad_jax.reading.cell_values import Cells
 from tsad_jax.reading.columns import Columns
-from tsad_jax.reading.dialect import Dialect, find_dialect
-from tsad_jax.reading.frames import with_names
+from tsad_jax.reading.dialect import Dialect, cells_of, find_dialect
+from tsad_jax.reading.frames import states_in, with_cells, with_names
 from tsad_jax.reading.long_form import find_long_form
-from tsad_jax.reading.roles import find_roles, positions, time_columns
+from tsad_jax.reading.number_text import DecimalMarks
+from tsad_jax.reading.roles import find_roles, plain, positions, time_columns
 from tsad_jax.reading.table import Table
+from tsad_jax.reading.text_blocks import LONGEST_LINE
 from tsad_jax.reading.times import as_seconds
 
 _LINES_BEFORE_DATA = 50
-_BETWEEN_DIGITS = re.compile(r"\d([.,])\d")
 
 
 @dataclasses.dataclass
@@ -42,52 +42,42 @@ class LineParser:
     timed: bool = False
     _number: int = 0
     _head: list[str] = dataclasses.field(default_factory=list)
-    _named: set[str] = dataclasses.field(default_factory=set)  # words that had their warning
-    _marks: frozenset[str] = frozenset()  # the decimal mark, once a line has shown it
     _dialect: Dialect | None = None
+    _cells: Cells = dataclasses.field(default_factory=Cells)
 
     def table(self, lines: list[str], first_row: int) -> Table | None:
         """The rows among `lines`, if there are any. Without times they count from `first_row`."""
         rows, stamps = [], []
         for line in lines:
             self._number += 1
+            if len(line) > LONGEST_LINE:
+                self.report(f"Skipped line {self._number}: it is over {LONGEST_LINE >> 20} MiB.")
+                continue
             if self._dialect and _is_header(line, self._dialect):
-                self._dialect, self._head, self._marks = None, [], frozenset()
+                self._dialect, self._head = None, []
             if (dialect := self._dialect or self._find_dialect(line)) and line.strip(" \t,;|"):
                 try:
-                    cells = self._cells(line, dialect)
-                    rows.append(self._values(cells, dialect))
+                    cells = self._split(line, dialect)
+                    channels = self._found.channels or ()
+                    rows.append(self._cells.of_row(channels, [cells[i] for i in self._places]))
                     stamps.append(" ".join(cells[i].strip() for i in self._times))
                 except (ValueError, csv.Error) as error:
-                    self.report(f"Skipped line {self._number}: {error}.")
+                    self.report(f"Skipped line {self._number}: {str(error).rstrip('.')}.")
         if not rows:
             return None
+        columns = with_cells(self._found, self._cells, named=False)
         if not self.timed:
-            return Table(np.array(rows), None, pd.RangeIndex(first_row, first_row + len(rows)))
-        # One line cannot show the order of day and month, and a wrong guess would only add gaps.
-        index, order = pd.Index(stamps), self.given.dates or self.fitted.dates or "month-first"
-        return Table(np.array(rows), None, index, None, as_seconds(index, None, order)[0])
+            index = pd.RangeIndex(first_row, first_row + len(rows))
+            return Table(np.array(rows), None, index, columns=columns)
+        # One line cannot show the order of day and month; that of training is the likeliest.
+        index, order = pd.Index(stamps), self.given.dates or self.fitted.dates
+        order = order or "month-first"
+        dated = "dat" in plain(self._found.named[0])
+        seconds = as_seconds(index, self.given.dates, order, dated)[0]
+        return Table(np.array(rows), None, index, None, seconds, None, columns)
 
-    def _values(self, cells: list[str], dialect: Dialect) -> list[float]:
-        """As in a file, decimals have one mark throughout, and it is not the delimiter."""
-        own = [(name, cells[i]) for name, i in self._channels]
-        marks = self._marks.union(_BETWEEN_DIGITS.findall(" ".join(cell for _, cell in own)))
-        if len(marks) > 1 or dialect.delimiter in marks:
-            raise ValueError("a comma or point in its numbers may separate thousands")
-        decimal = "." if dialect.delimiter == "," else ","
-        values = [self._value(cell.replace(decimal, "."), name) for name, cell in own]
-        self._marks = marks
-        return values
-
-    def _value(self, cell: str, channel: str) -> float:
-        words: set[str] = set()
-        value = as_number(cell, words)
-        warn_of_words(channel, words - self._named)
-        self._named |= words
-        return value
-
-    def _cells(self, line: str, dialect: Dialect) -> list[str]:
-        cells, width = next(csv.reader([line], delimiter=dialect.delimiter)), len(dialect.times)
+    def _split(self, line: str, dialect: Dialect) -> list[str]:
+        cells, width = cells_of(line, dialect.delimiter), len(dialect.times)
         if len(cells) != width:
             raise ValueError(f"it has {len(cells)} cells, not {width}")
         if dialect.header and self.fitted.group in dialect.header:
@@ -102,7 +92,7 @@ class LineParser:
             dialect = find_dialect(self._head)
             if dialect.header is None and len(self.notes.get("header") or ()) == len(dialect.times):
                 dialect = dataclasses.replace(dialect, header=self.notes["header"])
-            named, cells = dialect.header is not None, self._cells(line, dialect)
+            named, cells = dialect.header is not None, self._split(line, dialect)
         except (ValueError, csv.Error) as error:
             if (count := len(self._head)) > _LINES_BEFORE_DATA:
                 raise InputError(f"The first {count} lines hold no row of data.") from error
@@ -113,11 +103,18 @@ class LineParser:
         names = dialect.header or [str(i + 1) for i in range(len(cells))]
         used = [bool(x.strip() or (named and name)) for x, name in zip(cells, names, strict=True)]
         frame = with_names(pd.DataFrame([cells], columns=names).loc[:, used], named=True)
-        if named and find_long_form(frame, time_columns(frame, True, Columns(), None), Columns()):
+        wide = set(self.fitted.channels or "?") <= set(frame)
+        times = time_columns(frame, named, self.given, self.fitted)
+        if named and not wide and find_long_form(frame, times, Columns()):
             raise InputError("Each line holds one reading, but a stream needs all channels on one.")
-        found = find_roles(frame, named, self.given, self.fitted)
-        channels, self._times = found.channels or (), positions(found.time or (), names)
-        self._channels = list(zip(channels, positions(channels, names), strict=True))
+        self._found = found = find_roles(frame, named, self.given, self.fitted)
+        self._places = positions(found.channels or (), names)
+        self._times = positions(found.time or (), names)
+        # Rows that were read before a repeated header keep their codes.
+        words = states_in(frame, found, named, self.fitted)
+        words = {name: self._cells.states.get(name, {}) for name in words}
+        marks = DecimalMarks(self.given.decimal, commas_usual=dialect.delimiter != ",")
+        self._cells = Cells(marks, words, dict(self.fitted.units))
         self.notes["header"], self._dialect, self.timed = dialect.header, dialect, bool(found.time)
         return dialect
 

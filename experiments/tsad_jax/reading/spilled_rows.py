@@ -1,14 +1,17 @@
 """Rows that are kept in a temporary file, because they are too many to hold in memory."""
 
 import copy
+import functools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 _BYTES_TO_A_CELL = 8
+
+Change = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 class SpilledRows:
@@ -18,10 +21,11 @@ class SpilledRows:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the rows)
         self._starts, self._channels = [0], channels
         self._order: NDArray[np.intp] | None = None
+        self._changes: tuple[Change, ...] = ()
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self), self._channels
+        return len(self), self[:0].shape[1]
 
     def __len__(self) -> int:
         return self._starts[-1] if self._order is None else len(self._order)
@@ -38,6 +42,12 @@ class SpilledRows:
         view._order = order if self._order is None else self._order[order]
         return view
 
+    def changed(self, change: Change) -> SpilledRows:
+        """A view of the rows as `change`, which takes each row by itself, leaves them."""
+        view = copy.copy(self)
+        view._changes = (*self._changes, change)
+        return view
+
     def __getitem__(self, rows: slice) -> NDArray[np.float64]:
         wanted = np.arange(*rows.indices(len(self))) if self._order is None else self._order[rows]
         pieces = np.searchsorted(self._starts, wanted, "right") - 1
@@ -52,9 +62,14 @@ class SpilledRows:
             if self._order is None:
                 inside, source = slice(inside[0], inside[-1] + 1), slice(source[0], source[-1] + 1)
             result[:, inside] = stored[:, source]
-        return result.T
+        return functools.reduce(lambda rows, change: change(rows), self._changes, result.T)
 
 
 def reordered(values: Any, order: NDArray[np.intp]) -> Any:
     """The rows numbered `order` of an array or of `SpilledRows`."""
     return values.reordered(order) if isinstance(values, SpilledRows) else values[order]
+
+
+def changed(values: Any, change: Change) -> Any:
+    """An array or `SpilledRows` after `change`."""
+    return values.changed(change) if isinstance(values, SpilledRows) else change(values)

@@ -1,15 +1,17 @@
 """A series, with what its source said about it."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from tsad_jax.reading.columns import Columns
+from tsad_jax.reading.number_text import written_number
+from tsad_jax.reading.times import EARLIEST_EPOCH
 
-_GAP_IN_STEPS, _STEPS_SAMPLED = 10, 100_000
+TimeKind = Literal["seconds", "numbers"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Table:
 
     Attributes:
         values: The channels, [T, C], with NaN for a missing value. Slice it to get an array: the
-            rows of a large file wait on disk.
+            rows of a large file wait on disk. A channel of words holds `columns.states`.
         names: The channel names, or None if the columns have none.
         index: The times as the source wrote them, or else row numbers.
         label: The label column, if there is one.
@@ -46,10 +48,15 @@ class Table:
         values, index = self.values[cut], self.index[cut]
         return Table(values, self.names, index, label, seconds, None, self.columns)
 
-    def usual_gap(self) -> float | None:
-        """The longest step in time that is taken for skipped samples, not for a gap."""
-        steps = np.diff(self.seconds[:_STEPS_SAMPLED]) if self.seconds is not None else np.zeros(0)
-        return _GAP_IN_STEPS * float(np.median(steps[steps > 0])) if (steps > 0).any() else None
+    @property
+    def time_kind(self) -> TimeKind | None:
+        """Whether the times are known in "seconds", or are "numbers" in some unit of their own."""
+        if self.seconds is None or not len(self):
+            return None
+        plain = self.index.dtype.kind in "iuf" or bool(written_number(str(self.index[0]).strip()))
+        return (
+            "numbers" if plain and not self.seconds[len(self) // 2] > EARLIEST_EPOCH else "seconds"
+        )
 
     def run_starts(self, max_gap: float | None) -> NDArray[np.intp]:
         """Row 0, and each row that follows a gap in time."""

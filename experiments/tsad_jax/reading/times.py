@@ -3,6 +3,7 @@
 import contextlib
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tsad_common.errors import InputError
 from tsad_jax.defaults import Dates
 
 Floats = NDArray[np.float64]
+Alike = Callable[[NDArray[np.intp], NDArray[np.intp]], NDArray[np.bool_]]
 
 EARLIEST_EPOCH, _LATEST_EPOCH = 3e8, 5e9
 """Numbers in this range are taken for seconds since 1970: the years 1979 to 2128."""
@@ -28,22 +30,32 @@ _OFTEN_REPEATED, _MOSTLY_READ, _TIMES_SAMPLED = 0.3, 0.99, 1000
 _TIMES_TO_A_PIECE = 1 << 20
 _DAY_AND_MONTH = re.compile(r"\d{1,2}([/.-])\d{1,2}\1(\d{4}|\d{2})\b")
 _ZONE = r"(\d|[AP]M) [A-Z]{3,4}$"
+_OFFSET = re.compile(r"(?<=:\d\d)([.,]\d+)?( ?[AP]M)?( ?(?:UTC|GMT)?)(Z|[-+]\d\d(:?\d\d)?)$", re.I)
+_ELAPSED = re.compile(r"(?:(\d+)(?: days?,? |\.))?(\d+):(\d\d)(?::(\d\d))?([.,]\d+)?")
+_PAST_A_DAY = r"(2[4-9]|[3-9]\d|\d{3,}):\d\d|\d+( day|\.\d+:)"
+_SPREADSHEET_DAYS, _DAYS_BEFORE_1970 = (29_000, 73_000), 25_569  # the years 1979 to 2099
+_USUAL_STEPS = (1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 300, 360, 600, 900, 1200, 1800, 3600, 7200)
 _TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?", re.IGNORECASE)
 
 
 def as_seconds(
-    stamps: pd.Index, given: Dates | None, usual: Dates | None = None
+    stamps: pd.Index, given: Dates | None, usual: Dates | None = None, dated: bool = False
 ) -> tuple[Floats | None, Dates | None]:
     """`stamps` as numbers, NaN where one cannot be read; and the order of day and month, if any.
 
-    Unless that order is `given`, the dates decide it. Failing that, it is the `usual` one.
+    Unless that order is `given`, the dates decide it. Failing that, it is the `usual` one. Numbers
+    that are `dated` come from a column whose name speaks of dates.
     """
     if stamps.dtype.kind == "m":
         return pd.TimedeltaIndex(stamps).total_seconds().to_numpy(), given
     if stamps.dtype.kind == "M":
         return _since_epoch(stamps), given
     if stamps.dtype.kind in "iuf":
-        return _from_numbers(stamps.to_numpy(np.float64, na_value=np.nan)), given
+        numbers = stamps.to_numpy(np.float64, na_value=np.nan)
+        numbers = np.where(np.isfinite(numbers), numbers, np.nan)
+        if given == "serial" or _counts_days(numbers[:_TIMES_SAMPLED], dated or usual == "serial"):
+            return np.round((numbers - _DAYS_BEFORE_1970) * 24 * _HOUR, 3), "serial"
+        return _from_numbers(numbers), given
     if stamps.dtype != object:
         with contextlib.suppress(pa.ArrowException):  # ISO times, without copying their text
             return _from_iso(pa.array(stamps)), given
@@ -51,17 +63,18 @@ def as_seconds(
     first = text.dropna().iloc[0] if text.notna().any() else ""
     if re.search(_ZONE, first):  # its change shows as that of the clock
         return as_seconds(pd.Index(text.str.replace(_ZONE, r"\1", regex=True)), given, usual)
+    if _ELAPSED.fullmatch(first) and text.str.match(_PAST_A_DAY).any():
+        return _from_elapsed(text), given
     if _TIME_OF_DAY.fullmatch(first):
-        if text.str.match(r"(2[4-9]|[3-9]\d|\d{3,}):\d\d:").any():  # time elapsed
-            return pd.to_timedelta(text, errors="coerce").dt.total_seconds().to_numpy(), given
         seconds = _parsed("2000-01-01 " + text, False)
         return seconds + 24 * _HOUR * _midnights(seconds), given
     if not _DAY_AND_MONTH.match(first):
         if re.fullmatch(r"[-+]?\d+([.,]\d+)?", first):
             numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
-            return as_seconds(pd.Index(numbers), given)
+            return as_seconds(pd.Index(numbers), given, usual, dated)
         seconds = _parsed(text, False)
         return (seconds if np.isfinite(seconds).any() else None), given
+    usual = "month-first" if usual == "serial" else usual
     if given or re.match(r"\d+\.", first):  # nobody writes the month first with points
         return _parsed(text, given != "month-first"), given
     readings: dict[Dates, Floats] = {"day-first": _parsed(text, True)}
@@ -82,10 +95,11 @@ def as_seconds(
     )
 
 
-def in_order(seconds: Floats) -> tuple[Floats, NDArray[np.intp] | None]:
+def in_order(seconds: Floats, alike: Alike) -> tuple[Floats, NDArray[np.intp] | None]:
     """The times in order, and the row that each came from; None if no row has to move.
 
     An hour that a clock change repeats stays where it is, and so does a row without a time.
+    `alike` says which pairs of rows hold the same readings, as those of overlapping exports do.
     """
     if np.isnan(seconds).any():
         seconds = pd.Series(seconds).ffill().bfill().to_numpy()
@@ -101,11 +115,16 @@ def in_order(seconds: Floats) -> tuple[Floats, NDArray[np.intp] | None]:
     around = np.maximum(steps[np.maximum(back - 1, 0)], steps[np.minimum(back + 1, len(steps) - 1)])
     slack = max(usual / 2 + 1, min(_SKIPPED_STEPS * usual, _SKIPPED_SECONDS))
     turned = back[(np.abs(steps[back] + _HOUR - usual) <= slack) & (around < usual + slack)]
+    earlier = np.maximum.accumulate(seconds).searchsorted(seconds[turned + 1])
+    turned = turned[~alike(order[earlier], order[turned + 1])]
     seconds = seconds + _HOUR * np.searchsorted(turned, np.arange(len(seconds)))
     if len(back) > len(turned):
         moved = np.argsort(seconds, kind="stable")
         order, seconds = order[moved], seconds[moved]
-        if np.mean(seconds[1:] == seconds[:-1]) > _OFTEN_REPEATED:
+        again = np.flatnonzero(seconds[1:] == seconds[:-1])
+        some = again[:: len(again) // _TIMES_SAMPLED + 1]
+        differing = len(again) * np.mean(~alike(order[some], order[some + 1])) if len(some) else 0
+        if differing > _OFTEN_REPEATED * len(seconds):
             raise InputError(
                 "The times start again and repeat, as if the file held several machines or runs. "
                 "Name the column that tells them apart with --group, or use --time none."
@@ -127,11 +146,14 @@ def _parsed(text: pd.Series, day_first: bool) -> Floats:
             parts = ("%d", "%m") if day_first else ("%m", "%d")
             date = ordered[1].join([*parts, "%Y" if len(ordered[2]) == 4 else "%y"])
             clock = first[ordered.end() :]
+            zone = _OFFSET.search(clock)
+            clock = clock[: zone.start(3)] if zone else clock
             half = re.search(r"[AP]M$", clock, re.IGNORECASE)
             fields = iter(["%I" if half else "%H", "%M", "%S"])
             form = date + re.sub(r"\d+", lambda _: next(fields, "%f"), clock)
-            form = form[:-2] + "%p" if half else form
-        if form and "%f" not in form:  # several times faster than pandas
+            form = (form[:-2] + "%p" if half else form) + (zone[3] + "%z" if zone else "")
+            form = form if form.count("%f") < 2 else None
+        if form and "%f" not in form and "%z" not in form:  # several times faster than pandas
             times = pc.strptime(pa.array(text), form, "s", error_is_null=True)
             seconds = _since_epoch(pd.Index(times.to_pandas()))
         elif form:
@@ -139,6 +161,9 @@ def _parsed(text: pd.Series, day_first: bool) -> Floats:
         left = np.isnan(seconds) & text.str.contains(r"\d").to_numpy(bool, na_value=False)
         if ordered:
             left &= text.str.extract(r"(\d+)\D(\d+)")[int(day_first)].astype(float).to_numpy() <= 12
+        if (midnight := left & text.str.contains("[ T]24:00").to_numpy(bool, na_value=False)).any():
+            earlier = text[midnight].str.replace(r"([ T])24:00", r"\g<1>00:00", regex=True)
+            seconds[midnight], left = _parsed(earlier, day_first) + 24 * _HOUR, left & ~midnight
         if left.any():
             options = {"format": "mixed", "dayfirst": day_first, "errors": "coerce", "utc": True}
             seconds[left] = _since_epoch(pd.to_datetime(text[left], **options))
@@ -154,8 +179,16 @@ def _from_iso(text: Any) -> Floats:
 
 
 def _since_epoch(times: pd.Index | pd.Series) -> Floats:
-    moments = pd.DatetimeIndex(times).values  # in UTC
+    index = pd.DatetimeIndex(times)
+    moments = (index if index.tz is None else index.tz_convert(None)).to_numpy()
     return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+
+def _from_elapsed(text: pd.Series) -> Floats:
+    """Hours and minutes that go on past a day, perhaps after a number of days."""
+    parts = text.str.replace(",", ".").str.extract(f"^{_ELAPSED.pattern}$").astype(float)
+    seconds = parts.fillna(0).to_numpy() @ [24 * _HOUR, _HOUR, 60, 1, 1]
+    return np.where(parts[1].isna(), np.nan, seconds)
 
 
 def _from_numbers(values: Floats) -> Floats:
@@ -170,6 +203,17 @@ def _from_numbers(values: Floats) -> Floats:
                 return seconds
     units = (unit for unit in (1e3, 1e6, 1e9) if EARLIEST_EPOCH < size / unit < _LATEST_EPOCH)
     return values / next(units, 1)
+
+
+def _counts_days(values: Floats, dated: bool) -> bool:
+    """Whether numbers are a spreadsheet's dates. Unless they are `dated`, their steps must show it."""
+    moments = np.unique(values[np.isfinite(values)])
+    if not len(moments) or not _SPREADSHEET_DAYS[0] < np.median(moments) < _SPREADSHEET_DAYS[1]:
+        return False
+    if dated or len(moments) < 2 or np.allclose(moments, moments.round(3), rtol=0, atol=1e-6):
+        return dated
+    seconds = np.median(np.diff(moments)) * 24 * _HOUR
+    return any(abs(seconds - step) < min(0.5 + step / 1000, step / 4) for step in _USUAL_STEPS)
 
 
 def _midnights(seconds: Floats) -> Floats:

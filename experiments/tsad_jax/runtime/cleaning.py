@@ -1,6 +1,7 @@
 """From a table's values to what a method expects: finite, centred float32."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,12 +38,37 @@ def centred(values: NDArray[Any], centre: NDArray[np.float64]) -> NDArray[np.flo
     return moved.clip(-LARGEST, LARGEST, out=moved).astype(np.float32, order="C")
 
 
-def warn_of_missing(missing: NDArray[Any], rows: int, names: list[str]) -> None:
-    """Name the channels that have `missing` [C] cells."""
-    counts = [f"{names[i]!r} ({missing[i]} of {rows})" for i in np.flatnonzero(missing)]
-    if counts:
-        message = f"Missing or infinite cells were filled from earlier rows: {listed(counts)}."
-        warnings.warn(message, stacklevel=2)
+class Silences:
+    """Counts each channel's missing cells. A reading of a `held` channel covers some rows after it."""
+
+    def __init__(self, names: list[str], held: Mapping[str, int]) -> None:
+        self._names, self._patience = names, np.array([held.get(name, 0) for name in names])
+        self._age, self._missing = np.zeros((2, len(names)), int)
+        self._rows, self._told = 0, np.zeros(len(names), bool)
+
+    def count(self, values: NDArray[Any], complete: bool) -> None:
+        """Take the next rows, [N, C]."""
+        self._rows += len(values)
+        if complete:
+            self._age[:] = 0
+        elif not self._patience.any():
+            self._missing += np.sum(~np.isfinite(values), axis=0)
+        else:
+            numbers = np.arange(1, len(values) + 1)[:, None]
+            ages = numbers - np.maximum.accumulate(
+                np.where(np.isfinite(values), numbers, -self._age)
+            )
+            self._missing += np.sum(ages > self._patience, axis=0)
+            self._age = ages[-1]
+
+    def warn(self, ended: bool) -> None:
+        """Name the channels with missing cells, once. If the rows have `ended`, silent ones too."""
+        missing = np.where(ended & (self._age == self._rows), self._rows, self._missing)
+        new = np.flatnonzero((missing > 0) & ~self._told)
+        self._told[new] = True
+        if counts := [f"{self._names[i]!r} ({missing[i]} of {self._rows})" for i in new]:
+            message = f"Missing or infinite cells were filled from earlier rows: {listed(counts)}."
+            warnings.warn(message, stacklevel=2)
 
 
 class CleanRows:
@@ -55,19 +81,18 @@ class CleanRows:
         self,
         values: Any,
         centre: NDArray[np.float64],
-        names: list[str],
+        silences: Silences,
         fill: NDArray[np.float64] | None = None,
     ) -> None:
         self._values, self._centre, self._last = values, centre, [centre if fill is None else fill]
-        self._piece = max(_CELLS_TO_A_PIECE // len(centre), 1)
-        missing = np.zeros(len(centre), int)
+        self._piece, self._complete = max(_CELLS_TO_A_PIECE // len(centre), 1), True
         for start in range(0, len(values), self._piece):
             piece = values[start : start + self._piece]
-            if (whole := filled(piece, self._last[-1])) is not piece:
-                missing += np.sum(~np.isfinite(piece), axis=0)
+            whole = filled(piece, self._last[-1])
+            silences.count(piece, complete=whole is piece)
+            self._complete &= whole is piece
             self._last.append(np.array(whole[-1], np.float64))
-        self._complete = not missing.any()
-        warn_of_missing(missing, len(values), names)
+        silences.warn(ended=True)
 
     def __len__(self) -> int:
         return len(self._values)

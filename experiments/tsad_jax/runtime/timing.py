@@ -1,0 +1,194 @@
+"""`Timing`: what a model knows of time, as it learnt it from its training rows."""
+
+import dataclasses
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsad_common.errors import InputError
+from tsad_jax.reading.intervals import (
+    STEPS_TO_A_GAP,
+    TIMES_SAMPLED,
+    Floats,
+    in_words,
+    is_even,
+    quiet_phase,
+    steps_of,
+    usual_step,
+)
+from tsad_jax.reading.table import TimeKind
+
+FOR_EVER = 2**31
+"""The rows for which a reading holds if its channel is logged only on change."""
+
+READINGS_MISSED = 3
+"""A channel on a clock of its own is missing once this many of its readings have not come."""
+
+ROWS_TO_SHOW_A_PACE = 64
+
+_SLACK, _NEARBY, _MOST_ROWS_TO_A_STEP = 1.1, 0.75, 100
+_FEW_VALUES, _FEW_READINGS = 8, 4
+# Shares of the rows
+_OFF_BEAT, _OFTEN, _SOMETIMES = 0.002, 0.3, 0.05
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    """The even grid of times on which a model sees a series.
+
+    Attributes:
+        interval: The time from one row of the grid to the next.
+        kind: Whether times are known in "seconds", or are "numbers" in a unit of their own.
+        slowest: Data with a longer usual step cannot be judged.
+        usual_gap: The longest step in time that is taken for lost rows, and not for a gap.
+        stepped: Which channels jump between levels, and so are never averaged or interpolated.
+        low: Below this a reading is wild, and stands for its whole interval, [C].
+        high: The same above.
+        phase: If the readings of each interval are pooled, a time at which one begins. Otherwise
+            each row of the grid is one row of the data, and the grid begins with each run.
+        crowd: The usual number of rows in an interval.
+    """
+
+    interval: float
+    kind: TimeKind
+    slowest: float
+    usual_gap: float
+    stepped: list[bool]
+    low: list[float]
+    high: list[float]
+    phase: float | None = None
+    crowd: float = 1.0
+
+    @classmethod
+    def learnt(
+        cls, seconds: Floats, kind: TimeKind, values: NDArray[Any], every: float | None
+    ) -> Self | None:
+        """The timing of the rows `values` [T, C], unless they all have one time."""
+        sample, seconds = values[:TIMES_SAMPLED], seconds[:TIMES_SAMPLED]
+        pace, staggered = _pace(seconds, np.isfinite(sample))
+        if (step := usual_step(pace)) is None:
+            return None
+        even = is_even(pace)
+        if even and not staggered:
+            step /= _rows_to_a_stamp(seconds, sample)
+        if every and every * _MOST_ROWS_TO_A_STEP < step:
+            raise InputError(
+                f"--every {in_words(every, kind == 'seconds')} is far finer than the rows, which "
+                f"come every {in_words(step, kind == 'seconds')}. Choose a longer interval."
+            )
+        interval = every or (step if even else float(f"{step:.2g}"))
+        longest = usual_step(pace) if even else float(np.quantile(steps_of(pace), 0.95))
+        gap = STEPS_TO_A_GAP * max(interval, longest or 0)
+        finite = np.where(np.isfinite(values), values, np.nan)
+        low, high = (np.nan_to_num(x.reduce(finite).astype(float)) for x in (np.fmin, np.fmax))
+        timing = cls(
+            interval=interval,
+            kind=kind,
+            # Where rows are logged on change, a quiet spell is no sign of a slower clock.
+            slowest=_SLACK * max(interval, longest or 0) if even else gap,
+            usual_gap=gap,
+            stepped=[not (even or every) or _is_stepped(column) for column in sample.T],
+            low=(2 * low - high).tolist(),
+            high=(2 * high - low).tolist(),
+        )
+        if even and not staggered and (every is None or abs(every / step - 1) < _SLACK - 1):
+            return timing
+        phase = quiet_phase(seconds, interval)
+        crowd = np.median(np.unique(np.floor((seconds - phase) / interval), return_counts=True)[1])
+        return dataclasses.replace(timing, phase=phase, crowd=float(crowd))
+
+    def check(self, seconds: Floats, kind: TimeKind) -> None:
+        """Refuse times that are coarser than the model's, or of another kind; report finer ones."""
+        if not len(steps := steps_of(seconds)):
+            return
+        step = (is_even(seconds) and usual_step(seconds)) or float(np.median(steps))
+        if self.phase is None and step > _SLACK * self.interval:  # times may be written coarsely
+            step /= np.median(np.unique(seconds[:TIMES_SAMPLED], return_counts=True)[1])
+        own, ours = (
+            in_words(step, kind == "seconds"),
+            in_words(self.interval, self.kind == "seconds"),
+        )
+        if kind != self.kind and not 1 / _SLACK < step * self.crowd / self.interval < _SLACK:
+            kinds = {"seconds": "dates or times of day", "numbers": "plain numbers"}
+            raise InputError(
+                f"The model's times are {kinds[self.kind]}, {ours} apart, but these are "
+                f"{kinds[kind]}, {own} apart. Give times of the same kind or, if the rows are at "
+                "the model's interval, use --time none."
+            )
+        sure = len(seconds) >= ROWS_TO_SHOW_A_PACE or steps.min() > self.slowest
+        if step > self.slowest and sure:
+            raise InputError(
+                f"The rows come every {own}, but the model was fitted on a row every {ours}. Give "
+                f"rows that close together, or fit again with --every {own.replace(' ', '')}."
+            )
+        if self.phase is None and _SLACK * step < self.interval and sure:
+            message = f"The rows come every {own}, and are resampled to the model's {ours}."
+            warnings.warn(message, stacklevel=2)
+
+
+def warn_if_uneven(seconds: Floats, max_gap: float) -> None:
+    """For a model that has no `Timing`, but whose gap is by default ten of its intervals."""
+    steps = steps_of(seconds) * STEPS_TO_A_GAP / max_gap
+    if len(steps) and np.mean(np.abs(steps - 1) > 0.5) > 2 * _SOMETIMES:
+        warnings.warn(
+            "This model does not know its interval, so rows are taken as they come, and these seem "
+            "to have another or uneven ones. Fit it again to have rows placed by their times.",
+            stacklevel=2,
+        )
+
+
+def held_channels(values: NDArray[Any], names: list[str]) -> dict[str, int]:
+    """For each channel that is logged seldom, for how many rows of `values` a reading holds."""
+    values, held = values[:TIMES_SAMPLED], {}
+    good = np.isfinite(values)
+    logged = good[good.any(axis=1)]  # a row without any reading is an outage
+    for place in np.flatnonzero(logged.sum(axis=0) < (1 - _SOMETIMES) * len(logged)):
+        rows, readings = np.flatnonzero(logged[:, place]), values[good[:, place], place]
+        spacings = np.diff(rows)
+        if len(rows) >= _FEW_READINGS and is_even(rows) and (usual := np.median(spacings)) > 1:
+            held[names[place]] = int(READINGS_MISSED * usual)
+        elif len(rows) and (_is_rare(rows, len(logged)) or _changes_only(readings)):
+            held[names[place]] = FOR_EVER
+    return held
+
+
+def _is_rare(rows: NDArray[np.intp], total: int) -> bool:
+    """Whether readings are few and apart, unlike those of a sensor that died."""
+    return len(rows) < _FEW_READINGS or (2 * len(rows) < total and np.mean(np.diff(rows) > 1) > 0.5)
+
+
+def _changes_only(readings: NDArray[Any]) -> bool:
+    """Whether values come again and again, yet never twice in a row."""
+    return _FEW_READINGS * len(np.unique(readings)) < len(readings) and np.diff(readings).all()
+
+
+def _pace(seconds: Floats, good: NDArray[np.bool_]) -> tuple[Floats, bool]:
+    """The times that set the interval, and whether channels are read at different moments."""
+    read = good[:, good.sum(axis=0).argmax()]
+    own = seconds[read]
+    if read.all() or not is_even(own):
+        return seconds, False
+    step, others = usual_step(own) or 0.0, seconds[~read & good.any(axis=1)]
+    after = own.searchsorted(others).clip(1, len(own) - 1)
+    nearest = np.minimum(np.abs(others - own[after - 1]), np.abs(own[after] - others))
+    staggered = np.sum(nearest < _NEARBY * step) > _OFF_BEAT * len(seconds)
+    return (own, True) if staggered else (seconds, False)
+
+
+def _rows_to_a_stamp(seconds: Floats, values: NDArray[Any]) -> float:
+    """Above 1 where times are written more coarsely than rows come, as without their seconds."""
+    again = np.flatnonzero(np.diff(seconds) == 0)
+    new = np.sum(~np.isclose(values[again], values[again + 1], 0, 0, True).all(axis=1))
+    if new < _OFTEN * len(seconds):
+        return 1.0
+    counts = np.unique(seconds, return_counts=True)[1]
+    usual = np.median(counts)
+    return float(usual if np.mean(counts == usual) > 1 - _OFTEN else counts.mean())
+
+
+def _is_stepped(column: NDArray[Any]) -> bool:
+    readings = column[np.isfinite(column)]
+    few = len(np.unique(readings)) <= _FEW_VALUES
+    return bool(few or np.mean(readings[1:] == readings[:-1]) > 0.5)

@@ -155,7 +155,7 @@ class FittedModel:
         stop: int | None = None,
         scorer: BlockScorer | None = None,
     ) -> NDArray[np.float32]:
-        """The "score" or "explain" of clean `rows` from `first` up to `stop`, short runs included."""
+        """The "score" or "explain" of clean `rows` from `first` up to `stop`, in any runs."""
         results = (scorer or self.scorer(function)).joined(rows, starts, first, stop)
         return self.short_runs.overruled(results, rows, starts, first)
 

@@ -124,7 +124,7 @@ class Recipe(Validated):
             config=config,
             state=jax.device_put(state),
             centre=data.centre,
-            fill=data.centre,
+            fill=data.fill,
             normal_range=data.normal_range(),
             channels=data.names,
             columns=data.columns,

@@ -224,7 +224,7 @@ class Stream:
         if len(placed.values):
             whole = filled(placed.values, self._last)
             self._silences.count(placed.values, complete=whole is placed.values)
-            self._silences.warn(ended=False)
+            self._silences.warn()
             self._rows = np.concatenate([self._rows, centred(whole, self._model.centre)])
             self._last = np.array(whole[-1], np.float64)
 

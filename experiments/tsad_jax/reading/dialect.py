@@ -123,8 +123,7 @@ def _header_position(rows: list[Row], width: int) -> int | None:
 
     def likelihood(i: int) -> tuple[bool, bool, bool, int]:
         filled = sum(map(bool, rows[i]))
-        annotation = bool(re.fullmatch(r"#[a-z]+", rows[i][0]))  # as InfluxDB writes them
-        return 2 * filled > width, not annotation, any(map(has_role, rows[i])), filled
+        return 2 * filled > width, not _is_annotation(rows[i]), any(map(has_role, rows[i])), filled
 
     candidates = [i for i, row in enumerate(rows) if any(row) and not _is_gap(row)]
     return max(candidates, key=likelihood, default=None)
@@ -146,7 +145,14 @@ def _names(header: Row, data: list[Row]) -> Row:
     return header[:width]
 
 
+def _is_annotation(row: Row) -> bool:
+    """InfluxDB describes its columns in rows above their names."""
+    return bool(row) and row[0] in ("#group", "#datatype", "#default")
+
+
 def _has_numbers(row: Row) -> bool:
+    if _is_annotation(row):
+        return False
     if any(_starts_with_time([cell]) for cell in row[1:]) and _any_number(row):
         return not any(has_role(cell) or cell.endswith(":") for cell in row)
     if len(row) > 1 and sum(_starts_with_time([cell]) for cell in row) > 1:  # a range of time

@@ -104,7 +104,13 @@ def as_tables(
         given = dataclasses.replace(given, ignore=ignore, time=times, held=held)
     found = roles.find_roles(first, named, given, fitted)
     cells = Cells(marks or DecimalMarks(given.decimal), states_in(first, found, named, fitted))
-    values, others = _split(first, rest, found, cells)
+    # In a long file, a name that is the only one in the first piece may be followed by others.
+    lone = [
+        n for n in found.ignore if n in first and n not in given.ignore and _is_one_word(first[n])
+    ]
+    values, others = _split(first, rest, found, cells, lone)
+    if not found.group and (varied := [name for name in lone if others[name].nunique() > 1]):
+        roles.refuse_machines(others, found.time or (), varied)
     found = with_cells(found, cells, named)
     indexed = given.time != () and not found.time and roles.times_in_index(others)
 
@@ -188,12 +194,16 @@ def states_in(
     return {name: {} for name, key in zip(channels, keys, strict=False) if key in fitted.states}
 
 
+def _is_one_word(column: pd.Series) -> bool:
+    return not pd.api.types.is_numeric_dtype(column) and column.nunique() == 1
+
+
 def _split(
-    first: pd.DataFrame, rest: Iterator[pd.DataFrame], found: Columns, cells: Cells
+    first: pd.DataFrame, rest: Iterator[pd.DataFrame], found: Columns, cells: Cells, more: list[str]
 ) -> tuple[Any, pd.DataFrame]:
-    """The channels' values, and the other columns that have a role."""
+    """The channels' values, and the other columns that have a role or are among `more`."""
     channels = found.channels or ()
-    with_roles = *(found.time or ()), found.label, found.group
+    with_roles = *(found.time or ()), found.label, found.group, *more
     kept = [name for name in dict.fromkeys(with_roles) if name in first]
     if (second := next(rest, None)) is None:
         return np.stack(cells.of_columns(first, channels)).T, first[kept]

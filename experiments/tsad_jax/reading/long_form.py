@@ -68,14 +68,14 @@ def widened(
     spoken_for = {*group, *times, tag, value, label, *given.ignore}
     others = [name for name in long if name not in spoken_for]
     long = long[long[tag].notna()]
-    if (again := long.duplicated([*group, *times, tag])).any():  # exports that overlap
-        long = long[~(again & long.duplicated([n for n in long if n not in others]))]
     if long.empty:
         raise InputError(f"The column {tag!r}, which should name each reading's tag, is empty.")
-    columns, tags = pd.factorize(_names(long, tag, others, group))
+    long = long.assign(**{tag: _names(long, tag, others, group)})
+    long = long.drop_duplicates([*group, *times, tag, value])  # exports may overlap
+    columns, tags = pd.factorize(long[tag])
     roles.check_count(len(tags))
     roles.warn_of_left_out({name: "neither tag nor value" for name in others if name})
-    if roles.repeats(long.assign(**{tag: columns}), [*group, *times, tag]):
+    if roles.repeats(long, [*group, *times, tag]):
         raise _several_machines(tag, "the column that tells them apart with --group")
     scans, fast = _scans(long, times, columns, given)
     keys = [*(long[name] for name in group), scans]

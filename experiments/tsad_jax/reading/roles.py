@@ -74,7 +74,7 @@ def find_roles(frame: pd.DataFrame, named: bool, given: Columns, fitted: Columns
         why |= {name: "text" for name in rest if kind_of(frame[name]) == "text"}
         channels = tuple(name for name in rest if name not in why)
     if not given.group and not given.channels:
-        _refuse_machines(frame, times, rest)
+        refuse_machines(frame, times, rest)
     warn_of_left_out(why)
     check_count(len(channels))
     # Unnamed columns have nothing but their places to tell them apart next time.
@@ -177,7 +177,7 @@ def check_count(channels: int) -> None:
         )
 
 
-def _refuse_machines(frame: pd.DataFrame, times: Sequence[str], names: list[str]) -> None:
+def refuse_machines(frame: pd.DataFrame, times: Sequence[str], names: list[str]) -> None:
     """Look for a column that tells apart several series which run side by side."""
     if not times or len(frame) < _ROWS_TO_TELL_MACHINES:
         return
@@ -193,7 +193,7 @@ def _refuse_machines(frame: pd.DataFrame, times: Sequence[str], names: list[str]
         raise InputError(
             f"The rows of each {found[0]!r} run side by side in time, as if the table held several "
             f"machines. For one model each, add --group {found[0]!r}; if it is one series, "
-            "--ignore it."
+            "--ignore it. If it names sensors, call it tag, and their readings value."
         )
 
 

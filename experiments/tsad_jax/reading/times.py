@@ -206,7 +206,7 @@ def _from_numbers(values: Floats) -> Floats:
 
 
 def _counts_days(values: Floats, dated: bool) -> bool:
-    """Whether numbers are a spreadsheet's dates. Unless they are `dated`, their steps must show it."""
+    """Whether numbers are a spreadsheet's dates. If not `dated`, their steps must show it."""
     moments = np.unique(values[np.isfinite(values)])
     if not len(moments) or not _SPREADSHEET_DAYS[0] < np.median(moments) < _SPREADSHEET_DAYS[1]:
         return False

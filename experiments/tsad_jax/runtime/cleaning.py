@@ -12,6 +12,7 @@ from tsad_common.errors import listed
 # Leaves float32 room to subtract and sum.
 LARGEST = 1e30
 _CELLS_TO_A_PIECE = 1 << 17
+_A_LATE_START = 10  # rows
 
 
 def centre_of(runs: list[NDArray[Any]]) -> NDArray[np.float64]:
@@ -39,11 +40,11 @@ def centred(values: NDArray[Any], centre: NDArray[np.float64]) -> NDArray[np.flo
 
 
 class Silences:
-    """Counts each channel's missing cells. A reading of a `held` channel covers some rows after it."""
+    """Counts each channel's missing cells. A reading of a `held` channel covers some more rows."""
 
     def __init__(self, names: list[str], held: Mapping[str, int]) -> None:
         self._names, self._patience = names, np.array([held.get(name, 0) for name in names])
-        self._age, self._missing = np.zeros((2, len(names)), int)
+        self._age, self._missing, self._unknown = np.zeros((3, len(names)), int)
         self._rows, self._told = 0, np.zeros(len(names), bool)
 
     def count(self, values: NDArray[Any], complete: bool) -> None:
@@ -60,15 +61,21 @@ class Silences:
             )
             self._missing += np.sum(ages > self._patience, axis=0)
             self._age = ages[-1]
+            self._unknown += np.sum(ages == numbers + (self._rows - len(values)), axis=0)
 
-    def warn(self, ended: bool) -> None:
-        """Name the channels with missing cells, once. If the rows have `ended`, silent ones too."""
-        missing = np.where(ended & (self._age == self._rows), self._rows, self._missing)
-        new = np.flatnonzero((missing > 0) & ~self._told)
-        self._told[new] = True
-        if counts := [f"{self._names[i]!r} ({missing[i]} of {self._rows})" for i in new]:
-            message = f"Missing or infinite cells were filled from earlier rows: {listed(counts)}."
-            warnings.warn(message, stacklevel=2)
+    def warn(self) -> None:
+        """Name the channels with missing cells, and held ones that began late, each once."""
+        messages = {
+            "Missing or infinite cells were filled from earlier rows": self._missing,
+            "Until their first reading, these channels hold their last one of training": (
+                self._unknown * (self._unknown > _A_LATE_START)
+            ),
+        }
+        for message, cells in messages.items():
+            new = np.flatnonzero((cells > 0) & ~self._told)
+            self._told[new] = True
+            if counts := [f"{self._names[i]!r} ({cells[i]} of {self._rows})" for i in new]:
+                warnings.warn(f"{message}: {listed(counts)}.", stacklevel=2)
 
 
 class CleanRows:
@@ -92,7 +99,7 @@ class CleanRows:
             silences.count(piece, complete=whole is piece)
             self._complete &= whole is piece
             self._last.append(np.array(whole[-1], np.float64))
-        silences.warn(ended=True)
+        silences.warn()
 
     def __len__(self) -> int:
         return len(self._values)

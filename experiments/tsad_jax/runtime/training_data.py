@@ -41,6 +41,7 @@ class TrainingData:
         lengths: The rows in each run.
         slots: For each row that was given, the one of `rows` that stands for it.
         centre: What was subtracted from each channel, [C].
+        fill: What missing cells hold before a channel's first reading, [C].
         names: The channel names, if they have any.
         columns: The roles of the first series' columns, with all that these rows add to them.
         timing: The grid, if the rows have times.
@@ -75,7 +76,13 @@ class TrainingData:
         self.columns = dataclasses.replace(columns, max_gap=gap, every=every, held=held)
         self.centre = centre_of([grid.values for grid in grids]) if centre is None else centre
         require_channels(len(names), len(self.centre))
-        clean = [CleanRows(grid.values, self.centre, Silences(names, held))[:] for grid in grids]
+        self.fill = self.centre.copy()
+        for place in (i for i, name in enumerate(names) if held.get(name, 0) > READINGS_MISSED):
+            readings = grids[-1].values[:, place]  # the likeliest value of a set point is its last
+            self.fill[place] = np.r_[self.centre[place], readings[np.isfinite(readings)]][-1]
+        clean = [
+            CleanRows(x.values, self.centre, Silences(names, held), self.fill)[:] for x in grids
+        ]
         self.rows, firsts = np.concatenate(clean), np.cumsum([0, *map(len, clean)])
         self.lengths = [int(n) for x in grids for n in np.diff(x.starts, append=len(x.values))]
         self.starts = np.cumsum([0, *self.lengths[:-1]])

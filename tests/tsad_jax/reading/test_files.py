@@ -1,5 +1,8 @@
 import gzip
+import re
+import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +14,7 @@ from tsad_jax import InputError
 from tsad_jax.reading import read_table
 from tsad_jax.reading.cell_values import as_labels
 
+pytestmark = pytest.mark.filterwarnings("ignore:Columns that are left out")
 CLEAN = "time,a,b\n2024-03-04 00:00,1.5,2\n2024-03-04 00:30,2.5,-3\n2024-03-04 01:00,3.5,4\n"
 VALUES = [[1.5, 2], [2.5, -3], [3.5, 4]]
 
@@ -105,7 +109,6 @@ def test_no_row_is_lost_and_no_label_or_time_becomes_a_channel(read, content, ex
     np.testing.assert_array_equal(read(content).values, expected)
 
 
-@pytest.mark.filterwarnings("ignore:Columns of text")
 @pytest.mark.parametrize(
     "content",
     [
@@ -139,7 +142,7 @@ def test_another_encoding(read):
         (CLEAN + "2024-03-04 01:30,4", "data.csv", "cut-off line"),
         (CLEAN.replace("2.5", "2.5.1"), "data.csv", "'a' holds '2.5.1' in row 1"),
         (CLEAN.replace("a,b", "a,a"), "data.csv", "Two columns are named 'a'"),
-        ("a\tb\n998\t0.5\n1,002\t0.6\n", "data.csv", "thousands"),
+        ('a,b\n998,5\n"1,002",6\n', "data.csv", "thousands.*--decimal"),
         ("a,b\n1,2\n", "data.tar.gz", "cannot be read"),
         (",".join(["1"] * 3000), "data.csv", "from 1 to 2048"),
     ],
@@ -194,3 +197,9 @@ def test_readings_a_moment_apart_share_a_row_and_keep_their_label(read):
 def test_what_could_be_misread_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
+def test_mangled_files_give_a_table_or_one_message(as_a_user):
+    printed = as_a_user(sys.executable, Path(__file__).with_name("fuzz.py"), "0", "300")
+    assert re.fullmatch(r"\d\d+ tables\n", printed), printed

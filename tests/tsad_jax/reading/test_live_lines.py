@@ -23,12 +23,12 @@ def live(lines):
     return LineParser(Columns(), FITTED, {}, pytest.fail).table(lines, 0)
 
 
-def test_a_third_word_among_states_is_named_and_missing_in_both(tmp_path):
-    text = ["time,flow,pump", "1,5,ON", "2,6,OFF", "3,7,Tripped"]
+def test_a_word_among_numbers_is_named_and_missing_in_both(tmp_path):
+    text = ["time,flow,pump", "1,5,1", "2,6,OFF", "3,7,Tripped", "4,8,1"]
     (path := tmp_path / "a.csv").write_text("\n".join(text))
     for read in (lambda: read_table(path), lambda: live(text)):
         with pytest.warns(UserWarning, match=r"'pump' count as missing values: \['Tripped'\]"):
-            np.testing.assert_array_equal(read().values, [[5, 1], [6, 0], [7, np.nan]])
+            np.testing.assert_array_equal(read().values[:, 1], [1, 0, np.nan, 1])
 
 
 @pytest.mark.filterwarnings("ignore:Words in")
@@ -51,22 +51,26 @@ def test_a_garbled_number_stops_a_file_and_costs_a_feed_one_line(tmp_path, cell)
 
 
 @pytest.mark.parametrize(
-    ("text", "kept"),
+    "text",
     [
-        ("time;flow;pump 1;998;0.5 2;1,002;0.6 3;999;0.7", [998, 999]),
-        ("time;flow;pump 1;998;0,5 2;1.002;0 3;999;0,7", [998, 999]),
-        ("time;flow;pump 1;1,002;0.5 2;998;0.6", [998]),
-        ('time,flow,pump 1,998,0 2,"1,002",0 3,999,0', [998, 999]),
+        "time;flow;pump|1;998;0.5|2;1,002;0.6",
+        "time;flow;pump|1;998;0,5|2;1.002;0",
+        "time;flow;pump|1;998 l/s;0|2;1'002 l/s;0",
+        'time,flow,pump|1,998,"0,5"|2,"1.002,0",0',
+        "time  flow  pump|   1   998   0.5|   2  1002   0.5",
     ],
 )
-def test_a_thousands_separator_stops_a_file_and_costs_a_feed_one_line(tmp_path, text, kept):
-    (path := tmp_path / "a.csv").write_text(text.replace(" ", "\n"))
-    with pytest.raises(ValueError, match="may separate thousands"):
-        read_table(path)
-    skipped = []
-    table = LineParser(Columns(), FITTED, {}, skipped.append).table(text.split(), 0)
-    assert table.values[:, 0].tolist() == kept
-    assert len(skipped) == 1 and "may separate thousands" in skipped[0]
+def test_separators_and_units_read_alike(tmp_path, text):
+    (path := tmp_path / "a.csv").write_text(text.replace("|", "\n"))
+    assert read_table(path).values[:, 0].tolist() == [998, 1002]
+    assert live(text.split("|")).values[:, 0].tolist() == [998, 1002]
+
+
+def test_a_comma_in_doubt_and_a_line_over_the_limit_cost_a_feed_one_line_each():
+    skipped, text = [], ["time,flow,pump", "1,998,0", '2,"1,002",0', "3," * 600_000, "4,999,0"]
+    table = LineParser(Columns(), FITTED, {}, skipped.append).table(text, 0)
+    assert table.values[:, 0].tolist() == [998, 999]
+    assert "may separate thousands" in skipped[0] and "over 1 MiB" in skipped[1]
 
 
 @pytest.mark.parametrize("noise", ["\0x;y,z", 'x;"y,z"\0|'])
@@ -82,7 +86,7 @@ def test_a_name_that_comes_twice_stops_a_file_and_a_feed(tmp_path):
             read()
 
 
-def test_a_channel_that_was_chosen_twice_is_read_twice():
+def test_a_released_model_that_chose_a_channel_twice_reads_it_twice():
     fitted = Columns(time=("time",), channels=("flow", "flow", "pump"))
     table = LineParser(Columns(), fitted, {}, pytest.fail).table(lines(["3"]), 0)
     assert table.values.tolist() == [[1.5, 1.5, 1], [1.5, 1.5, 3]]

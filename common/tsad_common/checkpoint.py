@@ -1,15 +1,17 @@
 """Saving a state: an Orbax checkpoint beside a JSON manifest. Loading runs no code from the files.
 
 The manifest names the checkpoint's folder, and is replaced last and in one step. Whenever a save
-stops, the model on disk is therefore the whole old one or the whole new one.
+stops, the model on disk is therefore the whole old one or the whole new one. Savers take turns
+under a lock. Loaders take none, so that they can read where they cannot write.
 """
 
+import contextlib
 import hashlib
 import json
 import re
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,13 +19,23 @@ import jax
 import numpy as np
 
 from tsad_common.errors import InputError
-from tsad_common.files import PathLike, replacing
+from tsad_common.files import (
+    PathLike,
+    clear_scratch,
+    require_folder,
+    require_own,
+    write_whole,
+    writing,
+)
 from tsad_common.migration import from_format_1
+from tsad_common.storage.locks import locked
+from tsad_common.storage.swaps import swap
 from tsad_common.stored_trees import is_of_optax, outlined, rebuilt, shaped_like
 
 FORMAT_VERSION = 2
 MANIFEST = "tsad-model.json"
-_ARRAYS = re.compile(r"arrays-[0-9a-f]{32}")
+_LOCK = ".tsad-model.lock"
+_ARRAYS = re.compile(r"arrays-[0-9a-f]{32}(\.orbax-checkpoint-tmp(-\d+)?)?")
 
 
 class Saved(NamedTuple):
@@ -43,14 +55,18 @@ class Saved(NamedTuple):
 def save(path: PathLike, state: Any, metadata: Mapping[str, Any] | None = None) -> None:
     """Write a state to a folder. A failure leaves any model there as it was.
 
+    Any number of threads and processes may save to one folder, and load from it, at once. The last
+    save stays. Under `jax.distributed` each process saves by itself, and waits for no other.
+
     Args:
         path: The folder, which is made if need be. A model that it holds is replaced.
         state: Any pytree of arrays, such as a method's state, a run or an Optax state.
         metadata: Anything that JSON can hold, to keep in the folder's `tsad-model.json`.
 
     Raises:
-        InputError: If the state holds NaN or infinite values, or `path` is a file. Optax's
-            states may hold them, as some start at infinity.
+        InputError: If the state holds NaN or infinite values, though Optax's states may, as some
+            start at infinity; or if a file of yours is in the way.
+        OSError: If the folder cannot be written, as when the disk is full.
     """
     own = [x for x in jax.tree.leaves(state, is_of_optax) if not is_of_optax(x)]
     if not all(np.isfinite(array).all() for array in outlined(own)[1]):
@@ -60,21 +76,67 @@ def save(path: PathLike, state: Any, metadata: Mapping[str, Any] | None = None) 
 
 def write(path: PathLike, state: Any, metadata: Mapping[str, Any] | None = None) -> None:
     """`save`, whatever values the arrays hold."""
+    from tsad_common.storage.orbax_arrays import write_arrays  # Orbax is slow to import
+
+    require_place(Path(path))
     folder, (outline, arrays) = Path(path).resolve(), outlined(state)
-    if folder.is_file():
-        raise InputError(f"{path} is a file, but a model is a folder. Choose another name.")
     name, metadata = f"arrays-{uuid.uuid4().hex}", dict(metadata or {})
     numbered = {str(number): array for number, array in enumerate(arrays)}
     content = {"format_version": FORMAT_VERSION, "arrays": name, "metadata": metadata}
     content |= {"sha256": _checksum(numbered, [metadata, outline]), "outline": outline}
     manifest = json.dumps(content, indent=1)
-    folder.mkdir(parents=True, exist_ok=True)
-    with replacing(folder / MANIFEST) as scratch:
-        scratch.write_text(manifest, encoding="utf-8")
-        _checkpointer().save(folder / name, {"count": len(arrays), "arrays": numbered})
-    for old in folder.iterdir():
-        if _ARRAYS.match(old.name) and old.name != name:
-            shutil.rmtree(old, ignore_errors=True)
+    with writing(path), locked(folder / _LOCK):
+        _sweep(folder)  # first too, as a killed save may have filled the disk
+        try:
+            write_arrays(folder / name, {"count": np.array(len(arrays)), "arrays": numbered})
+            write_whole(folder / MANIFEST, manifest)
+        finally:
+            _sweep(folder)
+
+
+def require_place(folder: Path) -> None:
+    """Refuse a `folder` in which a save would replace a file that it did not write."""
+
+    def is_ours(manifest: Path) -> bool:
+        try:
+            return {"format_version", "arrays"} <= set(json.loads(manifest.read_bytes()))
+        except FileNotFoundError:  # discarded just now
+            return True
+        except ValueError, TypeError:  # a damaged model may be fitted again
+            return bool(_array_folders(folder))
+
+    require_folder(folder)
+    require_own(folder / MANIFEST, is_ours, "a model's manifest")
+
+
+@contextlib.contextmanager
+def moved(source: Path, folder: Path) -> Iterator[None]:
+    """Move the model in `source` to `folder`. If the block fails, the former model comes back."""
+    require_place(folder)
+    try:
+        with writing(folder), locked(folder / _LOCK):
+            for arrays in _array_folders(source):
+                shutil.move(arrays, folder / arrays.name)
+            undo = swap(source / MANIFEST, folder / MANIFEST)
+        try:
+            yield
+        except BaseException:
+            with locked(folder / _LOCK):
+                undo()
+            raise
+    finally:
+        with contextlib.suppress(OSError), locked(folder / _LOCK):  # or the next save will
+            _sweep(folder)
+
+
+def remove(folder: Path) -> None:
+    """Remove the model in `folder`, and the folder too if that leaves it empty."""
+    with contextlib.suppress(OSError):
+        if folder.is_dir():
+            with locked(folder / _LOCK):
+                (folder / MANIFEST).unlink(missing_ok=True)
+                _sweep(folder)
+            folder.rmdir()
 
 
 def load(path: PathLike, like: Any = None) -> Any:
@@ -98,12 +160,30 @@ def load(path: PathLike, like: Any = None) -> Any:
 
 def read(path: PathLike) -> Saved:
     """All that `save` wrote."""
+    manifest = _manifest_in(path)
+    while True:
+        try:
+            return _read(path, manifest)
+        except InputError:
+            tried, manifest = manifest, _manifest_in(path)
+            if manifest == tried:  # or else a save took the arrays away while they were read
+                raise
+
+
+def _manifest_in(path: PathLike) -> bytes:
+    with contextlib.suppress(FileNotFoundError):
+        if (manifest := Path(path, MANIFEST)).is_file():
+            return manifest.read_bytes()
+    raise InputError(f"{path} is not a model: it has no {MANIFEST}. Give a saved model folder.")
+
+
+def _read(path: PathLike, text: bytes) -> Saved:
+    from tsad_common.storage.orbax_arrays import read_arrays  # Orbax is slow to import
+
     folder = Path(path).resolve()
-    if not (folder / MANIFEST).is_file():
-        raise InputError(f"{path} is not a model: it has no {MANIFEST}. Give a saved model folder.")
     damaged = InputError(f"The model at {path} is damaged. Restore it from a copy or fit it again.")
     try:
-        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+        manifest = json.loads(text)
         newer = (version := manifest["format_version"]) > FORMAT_VERSION
     except (ValueError, KeyError, TypeError) as error:
         raise damaged from error
@@ -115,7 +195,7 @@ def read(path: PathLike) -> Saved:
     if not _ARRAYS.fullmatch(str(manifest.get("arrays"))):
         raise damaged
     try:
-        found, metadata = _checkpointer().restore(folder / manifest["arrays"]), manifest["metadata"]
+        found, metadata = read_arrays(folder / manifest["arrays"]), manifest["metadata"]
         if version == 1 and _checksum(found, metadata) == manifest["sha256"]:
             return Saved(from_format_1(found), metadata, found)
         numbered, outline = found["arrays"], manifest["outline"]
@@ -133,10 +213,22 @@ def digest(tree: Any, notes: Any) -> str:
     return _checksum(dict(enumerate(arrays)), [notes, outline])
 
 
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp  # slow to import, and most uses of the package never save
+def _array_folders(folder: Path) -> list[Path]:
+    return [found for found in folder.glob("arrays-*") if _ARRAYS.fullmatch(found.name)]
 
-    return ocp.PyTreeCheckpointer()
+
+def _sweep(folder: Path) -> None:
+    """Remove what earlier saves left, and the manifest does not name. Hold the lock."""
+    clear_scratch(folder / MANIFEST)
+    try:
+        live = json.loads((folder / MANIFEST).read_bytes())["arrays"]
+    except FileNotFoundError:
+        live = None
+    except ValueError, KeyError, TypeError:  # a copy of the manifest may yet mend this model
+        return
+    for arrays in _array_folders(folder):
+        if arrays.name != live:
+            shutil.rmtree(arrays, ignore_errors=True)
 
 
 def _checksum(arrays: Any, notes: Any) -> str:

@@ -1,14 +1,13 @@
 """Keeping a fit's progress on disk, so that it can go on after a stop."""
 
 import contextlib
-import shutil
 import time
 from pathlib import Path
 from typing import Any
 
-from tsad_common.checkpoint import digest, load, write
+from tsad_common.checkpoint import digest, load, remove, write
 from tsad_common.errors import InputError
-from tsad_common.files import PathLike
+from tsad_common.files import PathLike, require_folder
 from tsad_common.training.loop import Loop
 
 _NAME_LENGTH = 24
@@ -40,6 +39,7 @@ class Checkpoints:
 
     def resume(self, loop: Loop, program: str, inputs: Any) -> Loop:
         """What was kept of the fit that runs `program` on `inputs` from `loop`; else `loop`."""
+        require_folder(self.path)
         name = digest((loop, inputs, self.key), [program, self.identity])
         self._own, self._last = self.path / name[:_NAME_LENGTH], time.monotonic()
         try:
@@ -56,6 +56,6 @@ class Checkpoints:
     def discard(self) -> None:
         """Remove what the last fit kept, and the folder too if that leaves it empty."""
         if self._own:
-            shutil.rmtree(self._own, ignore_errors=True)
+            remove(self._own)
             with contextlib.suppress(OSError):
                 self.path.rmdir()

@@ -1,0 +1,1 @@
+"""What lies under a save: locks, replacements that can be undone, and Orbax's files."""

@@ -1,5 +1,6 @@
 """A detector as one `jax.export` artefact, which runs with JAX alone."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jax import Array, export, lax
 
 from tsad_jax.detector import Detector
 from tsad_jax.model import FittedModel
+from tsad_jax.outputs.single_files import EXPORT_NAME
 from tsad_jax.runtime.cleaning import LARGEST
 
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -22,6 +24,11 @@ def needs_float64(model: FittedModel) -> bool:
     return bool(np.any((spread > 0) & (np.abs(model.centre) > _FLOAT32_REACH * spread)))
 
 
+def jax_versions() -> str:
+    """The versions that JAX guarantees can run an export that is made now."""
+    return f"JAX {jax.__version__}, and releases of JAX up to 3 weeks older or 6 months newer"
+
+
 def exported(detector: Detector) -> export.Exported:
     """A fitted detector as one function that fills, scales and scores rows, for CPU, CUDA and TPU.
 
@@ -30,7 +37,8 @@ def exported(detector: Detector) -> export.Exported:
 
     Returns:
         A function to `serialize`, or to `call` with one run of raw rows [T, C], for any T from one
-            window up. It returns a dictionary of `score` and `alarm`, each [T].
+            window up. It returns a dictionary of `score` and `alarm`, each [T]. Its `fun_name` says
+            which versions of JAX can run it.
     """
     model = detector.model_
     scorer, channels = model.scorer("score"), len(model.centre)
@@ -66,4 +74,6 @@ def exported(detector: Detector) -> export.Exported:
     rows = f"rows >= {model.config.min_rows}"
     with jax.enable_x64(kind is np.float64):
         shape = export.symbolic_shape(f"rows, {channels}", constraints=[rows])
-        return export.export(jax.jit(run), platforms=PLATFORMS)(jax.ShapeDtypeStruct(shape, kind))
+        whole = export.export(jax.jit(run), platforms=PLATFORMS)(jax.ShapeDtypeStruct(shape, kind))
+    # The name is the format's one free text, and can be read even where JAX refuses the file.
+    return dataclasses.replace(whole, fun_name=f"{EXPORT_NAME} {jax_versions()}")

@@ -1,7 +1,7 @@
-"""Writing a run's results. Nothing in the folder changes until all of them are ready."""
+"""The files of a run's results."""
 
-import contextlib
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,15 @@ import pyarrow as pa
 import pyarrow.csv
 
 from tsad_common.errors import InputError
-from tsad_common.files import replacing, write_whole
 from tsad_jax.findings import Findings
+from tsad_jax.outputs.changes import Change
 
 FILES = ("scores.csv", "events.csv", "report.html")
 _ROWS_TO_A_WRITE = 1 << 20
 
 
-def check_writable(out: Path, inputs: tuple[Path | None, ...] = ()) -> None:
-    """Refuse, before any long work, a folder that cannot take results or whose results are read."""
-    for path in filter(None, inputs):
-        if path.resolve() in [(out / name).resolve() for name in (*FILES, "")]:
-            raise InputError(f"The results would overwrite {path}. Choose another --out.")
-    for name in FILES:
-        if (out / name).is_dir():
-            raise InputError(f"{out / name} is a folder. Move it, or choose another --out.")
+def check_writable(out: Path) -> None:
+    """Refuse, before any long work, a folder in which no file can be made."""
     nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
     try:
         tempfile.TemporaryFile(dir=nearest).close()
@@ -34,24 +28,19 @@ def check_writable(out: Path, inputs: tuple[Path | None, ...] = ()) -> None:
         raise InputError(message) from error
 
 
-def write_results(out: Path, found: Findings, title: str | None, model: Path | None) -> None:
-    """Write `scores.csv` and `events.csv`; `report.html` if it has a `title`; and the `model`."""
-    out.mkdir(parents=True, exist_ok=True)
-    with contextlib.ExitStack() as stack:
+def write_results(change: Change, folder: Path, found: Findings, title: str | None) -> None:
+    """Add `scores.csv` and `events.csv` to the `change`, and `report.html` if it has a `title`."""
+    change.write(folder / "scores.csv", partial(_write_scores, found))
+    change.write(folder / "events.csv", partial(write_events, found.event_table()))
+    if title is not None:
+        from tsad_jax.report import render  # Plotly is slow to import
 
-        def staged(name: str) -> Path:
-            return stack.enter_context(replacing(out / name))
+        change.write(folder / "report.html", partial(write_text, render(title, found)))
 
-        _write_scores(found, staged("scores.csv"))
-        write_events(found.event_table(), staged("events.csv"))
-        if title is not None:
-            from tsad_jax.report import render  # Plotly is slow to import
 
-            staged("report.html").write_text(render(title, found), encoding="utf-8")
-        if model is not None:
-            found.model.save(model)
-    if title is None:  # an earlier run's report would not match these scores
-        (out / "report.html").unlink(missing_ok=True)
+def write_text(text: str, path: Path) -> None:
+    """Write `text` as UTF-8, with the same line ends on every system."""
+    path.write_bytes(text.encode(errors="replace"))  # a file's name need not be valid Unicode
 
 
 def write_events(events: pd.DataFrame, path: Path) -> None:
@@ -64,7 +53,7 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     text = frame.select_dtypes(include=["object", "string"])
     safe = frame.assign(**{name: _inert(column) for name, column in text.items()})
     header = list(_inert(frame.columns))
-    write_whole(path, safe.to_csv(index=False, header=header, lineterminator="\n"))
+    write_text(safe.to_csv(index=False, header=header, lineterminator="\n"), path)
 
 
 def _write_scores(found: Findings, path: Path) -> None:

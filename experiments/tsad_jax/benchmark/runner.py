@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import functools
+import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +13,17 @@ import numpy as np
 import pandas as pd
 
 from tsad_common.errors import InputError
-from tsad_common.files import replacing, write_whole
+from tsad_common.files import require_folder, write_whole, writing
 from tsad_common.metrics.tsb_ad import NAMES
 from tsad_common.training import Progress
 from tsad_jax.benchmark.datasets import Series, Source
 from tsad_jax.benchmark.jobs import METRICS, SECONDS, Job, Outcome, Variant, failure, run_jobs
 from tsad_jax.defaults import Batching, Protocol
+from tsad_jax.outputs.changes import Change
 from tsad_jax.reading.file_names import train_rows_in_name
 from tsad_jax.result_files import write_csv
 
+STUDY_FILES = "results.csv", "per_file.csv", *(f"summary.{x}" for x in ("csv", "md", "tex", "html"))
 _FIRST_COLUMNS = ["file", "method", "preset", "seed", "status"]
 _FIRST_COLUMNS += [*METRICS[: len(NAMES)], *SECONDS, "reason"]
 _ONLY_IN_RECORDS = ["config", "versions", "threshold_rule", "train_rows"]
@@ -45,8 +49,17 @@ class Runner:
     memory: float | None = None
     scheduler: str | None = None
 
-    def run(self, requests: Sequence[Request], name: str, progress: Progress) -> pd.DataFrame:
-        """One row per request, also written to the file `name`. Failed jobs are tried again."""
+    def claim(self, names: Iterable[str]) -> None:
+        """Refuse, before any long work, to write `names` or jobs where a user's file lies."""
+        Change(self.out).claim(self.out, names)
+        for folder in ("jobs", "checkpoints"):
+            require_folder(self.out / folder)
+
+    def run(
+        self, requests: Sequence[Request], name: str | None, progress: Progress
+    ) -> pd.DataFrame:
+        """One row per request, also written to any file `name`. Failed jobs are tried again."""
+        self.claim(filter(None, [name]))
         jobs = [
             Job(source.digest, train_rows_in_name(source.paths[0]), variant, seed, self.protocol)
             for source, variant, seed in requests
@@ -64,7 +77,11 @@ class Runner:
             for (source, variant, _), job in zip(requests, jobs, strict=True)
         )
         others = [key for key in table if key not in (*_FIRST_COLUMNS, *_ONLY_IN_RECORDS)]
-        write_csv(table := table.reindex(columns=_FIRST_COLUMNS + others), self.out / name)
+        table = table.reindex(columns=_FIRST_COLUMNS + others)
+        if name is not None:
+            with Change(self.out) as change:
+                change.write(self.out / name, functools.partial(write_csv, table))
+                change.commit()
         return table
 
     def _outcomes(self, jobs: list[tuple[Source, Job]]) -> Iterator[Outcome]:
@@ -106,8 +123,10 @@ class Runner:
         """The scores are written first, so a record always has them."""
         record = self.out / "jobs" / f"{outcome.job.name}.json"
         row = outcome.job.record | outcome.row
-        if outcome.scores is not None:
-            with replacing(record.with_suffix(".npy")) as scratch, scratch.open("wb") as file:
-                np.save(file, outcome.scores)
-        write_whole(record, json.dumps(row, indent=2))
+        with writing(record.parent):
+            if outcome.scores is not None:
+                # Written to a file directly, NumPy would not say why a write fell short.
+                np.save(content := io.BytesIO(), outcome.scores)
+                write_whole(record.with_suffix(".npy"), content.getvalue())
+            write_whole(record, json.dumps(row, indent=2))
         return row

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from tsad_common.files import write_whole
 from tsad_jax.benchmark import summary
+from tsad_jax.outputs.changes import Change
 from tsad_jax.plots import as_text
 from tsad_jax.report import page
-from tsad_jax.result_files import write_csv
+from tsad_jax.result_files import write_csv, write_text
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"±": r"$\pm$", "<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}"}
@@ -26,10 +27,11 @@ def write_up(
     claimed: Mapping[str, Mapping[str, float]],
     published: pd.DataFrame | None,
 ) -> str:
-    """Write `summary.csv`, `.md`, `.tex` and `.html`, and `per_file.csv`; return the Markdown.
+    """Write the `results` and their summaries, as one change; return the Markdown.
 
     `claimed` holds published means by variant; `published`, the first metric for each file.
     """
+    frames = {"results.csv": results}
     results = results.assign(**{name: np.nan for name in metrics if name not in results})
     numbers, compared = summary.summarise(results, metrics), results
     tables = summary.tables(numbers, claimed)
@@ -49,10 +51,13 @@ def write_up(
         "summary.tex": "\n".join(_latex(f"{title}. {c}", t) for c, t in tables.items()),
         "summary.html": page("study.html", figures, title=title, tables=tables),
     }
-    for name, text in texts.items():
-        write_whole(out / name, text)
-    write_csv(numbers, out / "summary.csv")
-    write_csv(per_file.reset_index(), out / "per_file.csv")
+    frames |= {"summary.csv": numbers, "per_file.csv": per_file.reset_index()}
+    with Change(out) as change:
+        for name, text in texts.items():
+            change.write(out / name, partial(write_text, text))
+        for name, frame in frames.items():
+            change.write(out / name, partial(write_csv, frame))
+        change.commit()
     return markdown
 
 

@@ -1,27 +1,29 @@
 """The commands for engineers: from a sensor export to models and alarms."""
 
 import dataclasses
+import functools
 import sys
-from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from tsad_common.checkpoint import require_place
 from tsad_common.errors import InputError, listed
-from tsad_common.files import write_whole
+from tsad_common.files import replacing_own, require_folder
 from tsad_jax.cli import options
 from tsad_jax.cli.input_files import Part, Reader, first_rows, roles_in
-from tsad_jax.cli.model_folders import folder_name, load_model, machines_models, model_folder
+from tsad_jax.cli.machine_runs import Results, for_each, raise_failures
+from tsad_jax.cli.model_folders import load_model, machines_models, model_folder
 from tsad_jax.cli.terminal import console, stage
 from tsad_jax.cli.watching import watch_lines
 from tsad_jax.detector import Detector
-from tsad_jax.exporting import exported, needs_float64
+from tsad_jax.exporting import exported, jax_versions, needs_float64
+from tsad_jax.findings import Findings
+from tsad_jax.outputs.single_files import require_export, require_state
 from tsad_jax.reading.file_names import train_rows_in_name
 from tsad_jax.reading.frames import ONE_SERIES, as_table
 from tsad_jax.reading.table import Table, channel_names
-from tsad_jax.result_files import check_writable, write_csv, write_events, write_results
+from tsad_jax.result_files import check_writable, write_csv
 from tsad_jax.synthetic import DEMO_FAULTS, TRAIN_ROWS, demo_plant
 
 _EVENTS_PRINTED = 10
@@ -29,27 +31,35 @@ _CHANNELS_PRINTED = 12
 
 
 def demo(given: options.Demo) -> None:
-    check_writable(given.out)
-    table = as_table(plant := demo_plant())
+    out, table = given.out, as_table(plant := demo_plant())
+    results = Results(out)
+    results.claim(out, ["sensors.csv"])
+    model = model_folder(out / "model", ONE_SERIES)
     console.print(f"A synthetic pump, normal for its first {TRAIN_ROWS:,} rows. Then:")
     for fault, (_, start, stop, *_) in DEMO_FAULTS.items():
         console.print(f"  {table.index[start]} to {table.index[stop - 1]}: {fault}")
-    detector = _fit(Detector(), [table.rows(0, TRAIN_ROWS)])
-    _score(detector, table, given.out, "A synthetic pump with three faults", given.out / "model")
-    write_csv(plant, given.out / "sensors.csv")
+
+    def one(name: str) -> None:
+        found = _score(_fit(Detector(), [table.rows(0, TRAIN_ROWS)]), table)
+        results.add(name, found, "A synthetic pump with three faults", model)
+        results.write(out / "sensors.csv", functools.partial(write_csv, plant))
+
+    results.gather([ONE_SERIES], one)
 
 
 def detect(given: options.Detect) -> None:
     detector, reader, train, out = _detector(given), Reader(given), given.train or [], given.out
     if train and given.train_rows is not None:
         raise InputError("Give either --train or --train-rows, not both.")
-    check_writable(out, (given.data, given.validation, *train))
+    results, checkpoints = Results(out, (given.data, given.validation, *train)), _checkpoints(out)
+    require_place(out / "model")
     normal = reader.machines(train)
     machines = reader.machines([given.data], roles_in(normal))
     checks = reader.machines(filter(None, [given.validation]), roles_in(normal))
+    models = {name: model_folder(out / "model", name) for name in machines}
 
-    def one(name: str) -> pd.DataFrame:
-        part, model = _only(machines[name], name), model_folder(out / "model", name)
+    def one(name: str) -> None:
+        part = _only(machines[name], name)
         if train:
             runs = reader.training(_parts_for(name, normal, "--train"), None)
             table = reader.table(part, runs[0].columns)
@@ -58,62 +68,67 @@ def detect(given: options.Detect) -> None:
             runs = [first_rows(table, rows)]
         else:
             raise InputError("Say which rows are normal, with --train FILE or --train-rows N.")
-        _tune(_fit(detector, runs, out), reader, checks, name)
+        _tune(_fit(detector, runs, checkpoints), reader, checks, name)
         title = (name or given.data.name) if given.report else None
-        return _score(detector, table, out / folder_name(name), title, model)
+        results.add(name, _score(detector, table), title, models[name])
 
-    _for_each(machines, one, out)
+    results.gather(machines, one)
 
 
 def fit(given: options.Fit) -> None:
     detector, reader = _detector(given), Reader(given)
     check_writable(given.out)
-    machines = reader.machines(given.train)
+    require_place(given.out)
+    checkpoints, machines = _checkpoints(given.out), reader.machines(given.train)
     checks = reader.machines(filter(None, [given.validation]), roles_in(machines))
+    models = {name: model_folder(given.out, name) for name in machines}
 
     def one(name: str) -> None:
-        model = model_folder(given.out, name)
-        _fit(detector, reader.training(machines[name], given.train_rows), given.out)
-        _tune(detector, reader, checks, name).save(model)
-        print(f"Saved the model to {model}. Its threshold is {detector.threshold_:.4g}.")
+        _fit(detector, reader.training(machines[name], given.train_rows), checkpoints)
+        _tune(detector, reader, checks, name).save(models[name])
+        print(f"Saved the model to {models[name]}. Its threshold is {detector.threshold_:.4g}.")
 
-    _for_each(machines, one)
+    raise_failures(for_each(machines, one), machines)
 
 
 def score(given: options.Score) -> None:
     reader, inner = Reader(given), machines_models(given.model)
-    check_writable(given.out, (given.data,))
+    results = Results(given.out, (given.data,))
     first = Detector.load(inner[0] if inner else given.model)
     if inner and given.group is None:
         reader.columns = dataclasses.replace(reader.columns, group=first.columns_.group)
     machines = reader.machines([given.data], first.columns_)
 
-    def one(name: str) -> pd.DataFrame:
+    def one(name: str) -> None:
         detector = load_model(given.model, name) if inner else first
         _with_rules(detector, given).set_params(columns=reader.columns)
         table = reader.table(_only(machines[name], name), detector.columns_)
         title = (name or given.data.name) if given.report else None
-        return _score(detector, table, given.out / folder_name(name), title, None)
+        results.add(name, _score(detector, table), title, None)
 
-    _for_each(machines, one, given.out)
+    results.gather(machines, one)
 
 
 def watch(given: options.Watch) -> None:
     columns = Reader(given).columns
     if given.state is not None:
         check_writable(given.state.parent)
+        require_state(given.state)
     model = _with_rules(load_model(given.model), given).set_params(columns=columns).model_
     watch_lines(model, sys.stdin.buffer, sys.stdout, given.state, given.encoding or "utf-8-sig")
 
 
 def export(given: options.Export) -> None:
     check_writable(given.out.parent)
+    require_export(given.out)
     detector = _noting_frozen(load_model(given.model))
     content = exported(detector).serialize()
-    given.out.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(given.out, bytes(content))
+    with replacing_own(given.out, require_export) as scratch:
+        scratch.write_bytes(content)
     kind = "float64 (set JAX_ENABLE_X64=1)" if needs_float64(detector.model_) else "float32"
     print(f"Wrote {given.out}. It takes {kind} rows of: {', '.join(detector.model_.names)}.")
+    print(f"It runs with {jax_versions()}.")
+    print("An export is a program: run only files from a source that you trust.")
 
 
 def _detector(given: options.Fitting) -> Detector:
@@ -128,24 +143,9 @@ def _with_rules(detector: Detector, given: options.Reading) -> Detector:
     return detector.set_params(**{name: x for name, x in rules.items() if x is not None})
 
 
-def _for_each(machines: Iterable[str], work: Callable[[str], Any], out: Path | None = None) -> None:
-    """One machine's mistake does not cost the others their results. `out` gets all their events."""
-    if list(machines) == [ONE_SERIES]:
-        work(ONE_SERIES)
-        return
-    events, failures = {}, []
-    for name in machines:
-        console.print(f"Machine {name}")
-        try:
-            events[name] = work(name)
-        except InputError as error:
-            failures.append(f"{name}: {error}")
-    if out is not None and events:
-        together = pd.concat(events, names=["machine"]).reset_index("machine")
-        write_events(together, out / "events.csv")
-    if failures:
-        count = f"{len(failures)} of {len(failures) + len(events)} machines have no result."
-        raise InputError("\n".join([count, *failures[:_EVENTS_PRINTED]]))
+def _checkpoints(out: Path) -> Path:
+    require_folder(folder := out / "checkpoints")
+    return folder
 
 
 def _only(parts: list[Part], name: str) -> Part:
@@ -163,7 +163,7 @@ def _parts_for(name: str, machines: dict[str, list[Part]], option: str) -> list[
     return parts
 
 
-def _fit(detector: Detector, runs: list[Table], out: Path | None = None) -> Detector:
+def _fit(detector: Detector, runs: list[Table], checkpoints: Path | None = None) -> Detector:
     first = runs[0]
     names, roles = channel_names(first.names, first.values.shape[1]), first.columns
     console.print(f"Time: {' and '.join(roles.time or ['none'])}. Label: {roles.label or 'none'}.")
@@ -171,7 +171,7 @@ def _fit(detector: Detector, runs: list[Table], out: Path | None = None) -> Dete
     for name in np.array(names)[(first.values[1:] > first.values[:-1]).all(axis=0)]:
         console.print(f"Warning: {name} only rises. If it is a clock or a counter, --ignore it.")
     with stage(f"Fitting {detector.method} on {sum(map(len, runs)):,} rows") as progress:
-        return detector.fit(runs, progress=progress, checkpoints=out and out / "checkpoints")
+        return detector.fit(runs, progress=progress, checkpoints=checkpoints)
 
 
 def _tune(detector: Detector, reader: Reader, checks: dict[str, list[Part]], name: str) -> Detector:
@@ -187,13 +187,10 @@ def _noting_frozen(detector: Detector) -> Detector:
     return detector
 
 
-def _score(
-    detector: Detector, table: Table, out: Path, title: str | None, model: Path | None
-) -> pd.DataFrame:
+def _score(detector: Detector, table: Table) -> Findings:
     _noting_frozen(detector)
     with stage(f"Scoring {len(table):,} rows") as progress:
         found = detector.examine(table, progress)
-    write_results(out, found, title, model)
 
     events, alarms = found.event_table(), found.model.rules.alarms(found.scores).sum()
     print(f"Events: {len(events)}. Rows in alarm: {alarms:,} of {len(table):,}.")
@@ -202,5 +199,4 @@ def _score(
     for event in events.iloc[sorted(found.worst(_EVENTS_PRINTED))].itertuples():
         blamed = ", ".join(event.channels)
         print(f"  {event.start} to {event.end}, severity {event.severity:.2f}: {blamed}")
-    print(f"Wrote {out}." + (f" Open {out / 'report.html'} for the picture." if title else ""))
-    return events
+    return found

@@ -1,7 +1,9 @@
 """The entry point. Typer parses the arguments into one of the `options`, and `run` acts on it."""
 
 import atexit
+import contextlib
 import gc
+import io
 import logging
 import os
 import sys
@@ -44,6 +46,7 @@ def run(given: object) -> None:
             measuring.get(given)
         case options.Devices():
             measuring.devices()
+    print(end="", flush=True)  # a full disk must fail here, and not at exit
 
 
 _PLAIN: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
@@ -68,12 +71,30 @@ def main() -> None:
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what we report ourselves
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     atexit.register(gc.freeze)  # spares the half second that collecting JAX's objects takes at exit
+    # A cache that cannot be written only costs time, and JAX would say so for every program.
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows code page lacks most letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (ValueError, OSError) as error:
         from tsad_common.errors import InputError
+        from tsad_common.files import NO_ROOM, WriteError
 
         if not isinstance(error, InputError | OSError):
             raise
-        print(f"Error: {error}", file=sys.stderr)
+        message = str(error)
+        if getattr(error, "errno", None) in NO_ROOM and not isinstance(error, WriteError):
+            message += ". Free some space for the output, and for temporary files in TMPDIR."
+        print(f"Error: {message}", file=sys.stderr)
+        _drop_unwritable_output()
         sys.exit(_MISTAKE)
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again at exit, and report the same failure a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with contextlib.suppress(OSError):
+            sys.stdout.close()

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tsad_common.checkpoint import MANIFEST
+from tsad_common.checkpoint import MANIFEST, require_place
 from tsad_common.errors import InputError
 from tsad_jax.detector import Detector
 from tsad_jax.reading.frames import ONE_SERIES
@@ -23,7 +23,8 @@ def model_folder(models: Path, machine: str) -> Path:
     """Where to save a machine's model. A single model that lay above it would hide it."""
     if machine != ONE_SERIES and (models / MANIFEST).exists():
         raise InputError(f"{models} holds a single model. Remove it, or choose another --out.")
-    return models / folder_name(machine)
+    require_place(folder := models / folder_name(machine))
+    return folder
 
 
 def machines_models(folder: Path) -> list[Path]:

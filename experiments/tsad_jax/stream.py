@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from tsad_common.alarms.tracking import Event, Tracker
 from tsad_common.contract import require_channels
 from tsad_common.errors import InputError
-from tsad_common.files import PathLike, replacing
+from tsad_common.files import PathLike, replacing_own
 from tsad_jax.findings import event_table
 from tsad_jax.model import FittedModel
+from tsad_jax.outputs.single_files import require_state
 from tsad_jax.reading.frames import as_table
 from tsad_jax.reading.table import Table
 from tsad_jax.runtime.cleaning import centred, filled, warn_of_missing
@@ -140,7 +141,7 @@ class Stream:
             "open": self.tracker.open is not None,
         }
         arrays = {"rows": self._rows, "starts": self._starts, "last": self._last}
-        with replacing(Path(path)) as scratch, scratch.open("wb") as file:
+        with replacing_own(Path(path), require_state) as scratch, scratch.open("wb") as file:
             np.savez(file, notes=json.dumps(notes, default=_encoded), **arrays)  # type: ignore[arg-type]
 
     @classmethod

@@ -19,7 +19,7 @@ from tsad_common.training import Progress
 from tsad_common.validation import Count, refuse_unknown
 from tsad_jax.benchmark.datasets import Source
 from tsad_jax.benchmark.jobs import METRICS, Variant
-from tsad_jax.benchmark.runner import Runner
+from tsad_jax.benchmark.runner import STUDY_FILES, Runner
 from tsad_jax.defaults import Protocol
 
 _LESS_IS_BETTER = ("delay", "false alarms/1000")
@@ -92,7 +92,8 @@ class Study(Variant):
         return entries
 
     def run(self, sources: Sequence[Source], runner: Runner, progress: Progress) -> pd.DataFrame:
-        """Tune on the validation series, then measure on the others. Writes `results.csv`."""
+        """Tune on the validation series, then measure on the others, for `write_up`."""
+        runner.claim(STUDY_FILES)
         validation = _matching(sources, self.validation)
         sources = [s for s in _matching(sources, self.files) if s not in validation]
         if not sources:
@@ -102,7 +103,7 @@ class Study(Variant):
             (s, self._with_trial(e, chosen.get((e.tuned_as or e.name, s.family), {})), seed)
             for s, e, seed in itertools.product(sources, self.entries, range(self.seeds))
         ]
-        return runner.run(requests, "results.csv", progress)
+        return runner.run(requests, None, progress)
 
     def _check(self) -> None:
         if self.name or len({entry.name for entry in self.entries}) < len(self.entries):

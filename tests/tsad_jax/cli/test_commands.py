@@ -46,6 +46,7 @@ def test_detect_equals_fit_then_score_equals_the_detector(tsad, plant):
     assert tsad("score", "model", "plant.csv", "--out", "again", "--no-report").status == 0
     assert Path("out/scores.csv").read_bytes() == Path("again/scores.csv").read_bytes()
     assert sorted(path.name for path in Path("out").iterdir()) == [
+        ".tsad-results.json",
         "events.csv",
         "model",
         "scores.csv",

@@ -76,6 +76,14 @@ def test_if_one_file_cannot_be_replaced_nothing_changes(tsad, plant, contents, c
         assert contents() == before
 
 
+def test_a_studys_results_and_summaries_change_together(tsad, plant, contents):
+    assert tsad(*STUDY.split()).status == 0
+    before = {path: content for path, content in contents().items() if "jobs" not in path.parts}
+    with held_open("out/per_file.csv"):
+        assert tsad(*STUDY.split(), "--seeds", 2).status == 2
+    assert contents().items() >= before.items()
+
+
 def test_a_file_that_is_open_for_a_moment_is_waited_for(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_PAUSES", (0, 0))
     with held_open(tmp_path / "x", times=2):

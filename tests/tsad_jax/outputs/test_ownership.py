@@ -46,7 +46,7 @@ def released(tsad):
         (f"fit plant.csv {QUICK} --out out", "tsad-model.json"),
         (f"fit fleet {QUICK} --out out", "c/tsad-model.json"),
         *((BENCH, name) for name in ("results.csv", "jobs")),
-        (STUDY, "results.csv"),
+        *((STUDY, name) for name in ("results.csv", *SUMMARIES)),
         ("export model --out out/data.csv", "data.csv"),
         ("watch model --state out/data.csv", "data.csv"),
     ],
@@ -149,3 +149,14 @@ def test_an_export_states_its_versions_and_replaces_only_an_export(tsad, plant, 
 def test_a_detector_is_not_saved_over_a_file(plant):
     with pytest.raises(InputError, match="must be a folder"):
         Detector("pca").fit(plant[:500]).save("plant.csv")
+
+
+def test_a_stream_replaces_only_a_state(plant):
+    stream = Detector("pca").fit(plant[:500]).stream()
+    stream.save("state")
+    stream.save("state")
+    np.savez("mine.npz", notes="my own")
+    for name in ("plant.csv", "mine.npz", "fleet"):
+        with pytest.raises(InputError, match="not a stream's state"):
+            stream.save(name)
+    assert pd.read_csv("plant.csv").equals(plant) and np.load("mine.npz")["notes"] == "my own"

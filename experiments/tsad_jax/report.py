@@ -35,7 +35,7 @@ def render(title: str, found: Findings) -> str:
             figures[f"matrix-{number}"] = _matrix(found, number)
     events = {i: found.events[i].record(model.names) for i in sorted(found.worst(_EVENTS_LISTED))}
     values = {"title": title, "found": found, "events": events, "drawn": sorted(drawn)}
-    return page("report.html", figures, **values)
+    return page("report.html", figures, unjudged=int(np.isnan(found.scores).sum()), **values)
 
 
 def page(template: str, figures: Mapping[str, go.Figure], **values: Any) -> str:

@@ -248,7 +248,7 @@ def _is_fixed(column: pd.Series) -> bool:
 def _runs(column: pd.Series) -> bool:
     """Whether a column of numbers keeps going one way, as no sensor does."""
     values = pd.to_numeric(column.iloc[:_ROWS_SAMPLED], errors="coerce").astype(float)
-    steps = np.diff(values.dropna())
+    steps = np.diff(values[np.isfinite(values)])
     up, down = np.sum(steps > 0), np.sum(steps < 0)
     return len(column) < 2 or max(up, down) > _MOSTLY_ONE_WAY * (up + down)
 

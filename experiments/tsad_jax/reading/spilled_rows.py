@@ -1,5 +1,6 @@
 """Rows that are kept in a temporary file, because they are too many to hold in memory."""
 
+import contextlib
 import copy
 import functools
 import tempfile
@@ -8,6 +9,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tsad_common.errors import InputError
 
 _BYTES_TO_A_CELL = 8
 
@@ -32,8 +35,16 @@ class SpilledRows:
 
     def append(self, columns: Sequence[NDArray[np.float64]]) -> None:
         """Add a piece, given and stored column by column as the parser leaves it."""
-        self._file.writelines(np.ascontiguousarray(column).data for column in columns)
-        self._file.flush()
+        try:
+            self._file.writelines(np.ascontiguousarray(column).data for column in columns)
+            self._file.flush()
+        except OSError as error:
+            with contextlib.suppress(OSError):  # or closing it later would fail aloud
+                self._file.close()
+            raise InputError(
+                f"Its rows cannot be kept in {tempfile.gettempdir()}: {error.strerror}. Make room "
+                "there, or set TMPDIR to another folder."
+            ) from error
         self._starts.append(self._starts[-1] + len(columns[0]))
 
     def reordered(self, order: NDArray[np.intp]) -> SpilledRows:

@@ -1,6 +1,5 @@
 """The first sheet of an xlsx workbook, as text."""
 
-import contextlib
 import csv
 import datetime
 import io
@@ -34,8 +33,8 @@ def sheet_as_text(path: Path) -> bytes:
 
 def _rows(path: Path, data_only: bool) -> tuple[list[list[Any]], list[str]]:
     """The cells of the first sheet, and the names of the other sheets."""
-    book = openpyxl.load_workbook(path, read_only=True, data_only=data_only)
-    with contextlib.closing(book):
+    with path.open("rb") as file:
+        book = openpyxl.load_workbook(file, read_only=True, data_only=data_only)
         sheet: Any = book.worksheets[0]
         sheet.reset_dimensions()  # programs state them wrongly
         # A formula that gives empty text has a stored value of the type "str".

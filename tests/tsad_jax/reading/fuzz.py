@@ -45,7 +45,7 @@ PIECES = [
 
 def mangled(rng):
     content = rng.choice(SAMPLES).read_bytes()
-    text = content.decode("utf-16" if b"\0" in content else "utf-8")
+    text = content.decode("utf-16" if b"\0" in content else "utf-8", "replace")
     lines = text.splitlines(keepends=True)[: rng.choice([1, 2, 3, 10, 80])]
     for _ in range(rng.choice([1, 1, 2, 4, 12])):
         at, piece = min(int(rng.expovariate(0.15)), len(lines) - 1), rng.choice(PIECES)

@@ -18,6 +18,8 @@ nav:
       - Guide: guide.md
       - Glossary: glossary.md
       - Command line: command-line.md
+      - Input: input.md
+      - Time: time.md
       - Python API: python.md
       - Thresholds: thresholds.md
       - Model format: model-format.md

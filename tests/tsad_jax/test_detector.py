@@ -105,7 +105,7 @@ def test_alarm_rules_and_labelled_validation_data(frame, tmp_path):
         (lambda d: d.embed(np.zeros((500, 4))), "auto has no embed"),
         (lambda d: d.deviation_matrix(np.zeros((500, 4)), 0), "auto has no deviation_matrix"),
         (lambda d: d.predict(np.zeros((500, 3))), "4 channels, but the data has 3"),
-        (lambda d: d.predict(np.zeros((95, 4))), "at least 96 .* 95 were given"),
+        (lambda d: d.predict(np.zeros((23, 4))), "at least 24 .* 23 were given"),
     ],
 )
 def test_mistakes(detector, use, message):

@@ -202,8 +202,8 @@ def test_no_window_crosses_a_gap_but_a_skipped_sample_is_none(frame, method):
     runs[1].index += pd.to_timedelta((np.arange(1200) >= 600) * 1, "D")
     detector = Detector(method)
     runs[0] = runs[0].drop(runs[0].index[[5, 300, 301]])
-    assert TrainingData(runs).lengths == [697, 600, 600, 40]
-    if make_config(method, "default", {}).min_rows > 40:
+    assert TrainingData(runs).lengths == [700, 600, 600, 40]
+    if make_config(method, "default", {}).full_rows > 40:
         with pytest.warns(UserWarning, match=r"runs of \[40\] rows"):
             detector.fit(runs)
     else:

@@ -82,7 +82,7 @@ def _parse(content: bytes, dialect: Dialect, decimal: str, verbatim: str | None)
         content = b"\n".join(b" ".join(line.split()) for line in content.splitlines())
     if b"#" in content and b"\n#" in content:  # comments, and InfluxDB's lines between its tables
         content = re.sub(rb"\n#( |[a-z]).*", b"", content)
-    header = dialect.header or [None] * len(dialect.times)
+    header = dialect.header or [""] * len(dialect.times)
     names = [str(i) for i in range(len(header))]
     machines = [n for n, name in zip(names, header, strict=True) if verbatim and name == verbatim]
     times = list(itertools.compress(names, dialect.times))

@@ -54,7 +54,10 @@ def read_tables(
                 return {ONE_SERIES: array_table(array)}
         marks = DecimalMarks(given.decimal if given else None)
         pieces = _pieces(path, encoding, marks, given and given.group)
-        return as_tables(pieces, given, fitted, marks=marks)
+        tables = as_tables(pieces, given, fitted, marks=marks)
+        if not any(map(len, tables.values())):
+            raise InputError("There are no rows of numbers below the header.")
+        return tables
 
 
 def read_table(path: PathLike, given: Columns | None = None, encoding: str | None = None) -> Table:

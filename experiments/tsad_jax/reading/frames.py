@@ -21,7 +21,7 @@ from tsad_jax.reading.long_form import find_long_form, widened
 from tsad_jax.reading.matching import matched
 from tsad_jax.reading.number_text import DecimalMarks
 from tsad_jax.reading.spilled_rows import SpilledRows, reordered
-from tsad_jax.reading.table import Table
+from tsad_jax.reading.table import Table, channel_names
 from tsad_jax.reading.times import as_seconds, in_order
 
 ONE_SERIES = ""
@@ -103,7 +103,7 @@ def as_tables(
         held = dict.fromkeys(first.columns[len(times) :], _SCANS_SKIPPED) | dict(given.held)
         given = dataclasses.replace(given, ignore=ignore, time=times, held=held)
     found = roles.find_roles(first, named, given, fitted)
-    cells = Cells(marks or DecimalMarks(given.decimal), states_in(first, found, named, fitted))
+    cells = Cells(marks or DecimalMarks(given.decimal), states_in(first, found, fitted))
     # In a long file, a name that is the only one in the first piece may be followed by others.
     lone = [
         n for n in found.ignore if n in first and n not in given.ignore and _is_one_word(first[n])
@@ -115,7 +115,7 @@ def as_tables(
     indexed = given.time != () and not found.time and roles.times_in_index(others)
 
     def table(values: Any, others: pd.DataFrame) -> Table:
-        own = _table(values, others, found, fitted and fitted.dates, indexed)
+        own = _table(values, others, found, fitted.dates if fitted else None, indexed)
         own = _in_order(own) if sort else own
         return matched(own, fitted) if fitted else own
 
@@ -183,14 +183,13 @@ def _as_frame(data: Any) -> pd.DataFrame | None:
 
 
 def states_in(
-    frame: pd.DataFrame, found: Columns, named: bool, fitted: Columns | None
+    frame: pd.DataFrame, found: Columns, fitted: Columns | None
 ) -> dict[str, dict[str, float]]:
     """The channels of words, with no codes yet."""
     channels = list(found.channels or ())
     if fitted is None:  # the user may have chosen a column of many words, or of one
         return {name: {} for name in channels if kind_of(frame[name]) != "numbers"}
-    keys = channels if named and fitted.channels else map(str, itertools.count(1))
-    keys = fitted.channels if fitted.channels and not named else keys
+    keys = channel_names(list(fitted.channels or ()), len(channels))
     return {name: {} for name, key in zip(channels, keys, strict=False) if key in fitted.states}
 
 

@@ -1,5 +1,7 @@
 """The interval at which readings come."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,10 +21,11 @@ def steps_of(seconds: Floats) -> Floats:
     return steps[steps > 0]
 
 
-def is_even(seconds: Floats) -> bool:
+def is_even(seconds: NDArray[Any]) -> bool:
     """Whether most steps are alike, as those of a clock with jitter and lost readings are."""
     steps = steps_of(seconds)
-    return len(steps) > 0 and np.mean(np.abs(steps / _middle(steps) - 1) < _JITTER) >= _MOSTLY_EVEN
+    alike = np.mean(np.abs(steps / _middle(steps) - 1) < _JITTER) if len(steps) else 0
+    return bool(alike >= _MOSTLY_EVEN)
 
 
 def usual_step(seconds: Floats) -> float | None:

@@ -39,7 +39,7 @@ def labels_for(
         edges = list(labelled)
     if all(edges) and len(labelled) != len(scored):
         ranges = labelled if label is None else labelled[as_labels(labelled[label]) != 0]
-        return _in_ranges(scored, *(ranges[name] for name in edges), dates), None
+        return _in_ranges(scored, ranges[edges[0]], ranges[edges[1]], dates), None
     if (label := label or (labelled.columns[0] if labelled.shape[1] == 1 else None)) is None:
         raise InputError(
             "There is no label column. Name it with --label, or give ranges in columns named start "

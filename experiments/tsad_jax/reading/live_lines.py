@@ -111,7 +111,7 @@ class LineParser:
         self._places = positions(found.channels or (), names)
         self._times = positions(found.time or (), names)
         # Rows that were read before a repeated header keep their codes.
-        words = states_in(frame, found, named, self.fitted)
+        words = states_in(frame, found, self.fitted)
         words = {name: self._cells.states.get(name, {}) for name in words}
         marks = DecimalMarks(self.given.decimal, commas_usual=dialect.delimiter != ",")
         self._cells = Cells(marks, words, dict(self.fitted.units))

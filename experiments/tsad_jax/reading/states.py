@@ -1,6 +1,7 @@
 """Channels of words, such as ON, OFF and TRIP. Each word is a state, and a number stands for it."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 
 import numpy as np
@@ -24,7 +25,7 @@ _SYNONYMS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
 
 def as_word(cell: str) -> str:
     """A trimmed cell as it is compared with the states."""
-    return re.sub(r"^(\d+)\.0$", r"\1", cell.lower())
+    return re.sub(r"^(\d+)\.0$", r"\1", unicodedata.normalize("NFKC", cell).lower())
 
 
 def code_of(word: str, codes: dict[str, float]) -> float:

@@ -64,7 +64,8 @@ class Memory:
     def of(cls, fields: dict[str, Any]) -> Self:
         """The memory whose `fields` have been through JSON."""
         lists = {name: x for name, x in fields.items() if isinstance(x, list)}
-        return cls(**fields | {name: np.array(x) if x else None for name, x in lists.items()})
+        arrays: dict[str, Any] = {name: np.array(x) if x else None for name, x in lists.items()}
+        return cls(**fields | arrays)
 
 
 class Resampler:

@@ -156,12 +156,13 @@ def held_channels(values: NDArray[Any], names: list[str]) -> dict[str, int]:
 
 def _is_rare(rows: NDArray[np.intp], total: int) -> bool:
     """Whether readings are few and apart, unlike those of a sensor that died."""
-    return len(rows) < _FEW_READINGS or (2 * len(rows) < total and np.mean(np.diff(rows) > 1) > 0.5)
+    apart = len(rows) < _FEW_READINGS or np.mean(np.diff(rows) > 1) > 0.5
+    return bool(apart) and 2 * len(rows) < total
 
 
 def _changes_only(readings: NDArray[Any]) -> bool:
     """Whether values come again and again, yet never twice in a row."""
-    return _FEW_READINGS * len(np.unique(readings)) < len(readings) and np.diff(readings).all()
+    return _FEW_READINGS * len(np.unique(readings)) < len(readings) and all(np.diff(readings))
 
 
 def _pace(seconds: Floats, good: NDArray[np.bool_]) -> tuple[Floats, bool]:

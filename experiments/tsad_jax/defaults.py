@@ -7,5 +7,5 @@ MERGE_GAP = 20
 
 Batching = Literal["auto", "loop", "vmap", "shard"]
 Protocol = Literal["all-rows", "test-only"]
-Dates = Literal["day-first", "month-first", "serial"]
+Dates = Literal["day-first", "month-first", "year-first", "serial"]
 Decimal = Literal[".", ","]

@@ -14,6 +14,7 @@ from tsad_common.alarms.thresholds import DEFAULT_RECALL, two_step_threshold
 from tsad_common.config import MethodConfig
 from tsad_common.errors import InputError, NotFittedError
 from tsad_common.files import PathLike
+from tsad_common.metrics import tsb_ad
 from tsad_common.training.fitting import Callback
 from tsad_common.training.state import Progress, Start
 from tsad_common.validation import Count, CountOrZero, checked, refuse_unknown
@@ -106,7 +107,13 @@ class Detector:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def set_params(self, **params: Any) -> Self:
-        """Change constructor arguments. Alarm rules apply at once, and the others at `fit`."""
+        """Change constructor arguments, or one setting as in `settings__steps=40`.
+
+        Alarm rules apply at once, and the others at `fit`.
+        """
+        nested = [name for name in params if name.startswith("settings__")]
+        if settings := {name.removeprefix("settings__"): params.pop(name) for name in nested}:
+            params["settings"] = {**(params.get("settings", self.settings) or {}), **settings}
         refuse_unknown("parameter", params, self.get_params())
         dataclasses.replace(self, **params)  # checks them
         for name, value in params.items():
@@ -270,6 +277,14 @@ class Detector:
         """
         table = self.model_.table(data)
         return _like(data, table, self.model_.alarms(table).astype(int), "alarm")
+
+    def score(self, data: Any, y: Any) -> float:
+        """The AUC-PR of the scores of `data` against its labels `y` [T], as scikit-learn asks."""
+        scores, labels = np.asarray(self.decision_function(data)), np.asarray(y)
+        if labels.shape != scores.shape:
+            raise InputError(f"There must be {len(scores)} labels, each 0 or 1.")
+        judged = ~np.isnan(scores)
+        return tsb_ad.evaluate(scores[judged], labels[judged], 0)["AUC-PR"]
 
     def fit_predict(self, data: Any, y: Any = None) -> Any:
         """`fit` on `data` [T, C], then `predict` the same rows, [T]. `y` is ignored."""

@@ -49,7 +49,7 @@ class Findings:
             return model.judged("explain", rows, grid.starts, at.start, at.stop, explainer)[moments]
 
         for at, part in model.scorer("score").between(rows, grid.starts, 0, len(rows)):
-            scores[at] = model.short_runs.overruled(part, rows, grid.starts, at.start)
+            scores[at] = model.overrules.applied(part, rows, grid.starts, at.start)
             moments, firsts, lasts = grid.places.moments(at.start, at.stop)
             blame = functools.partial(explain, at, moments)
             events += tracker.feed(

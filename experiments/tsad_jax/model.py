@@ -22,13 +22,14 @@ from tsad_common.files import PathLike
 from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.frames import as_table
 from tsad_jax.reading.matching import coded_values
+from tsad_jax.reading.states import UNSEEN
 from tsad_jax.reading.table import Table, TimeKind, channel_names
 from tsad_jax.registry import make_config, method_module
 from tsad_jax.runtime.block_scoring import BlockScorer, run_ids
-from tsad_jax.runtime.cleaning import CleanRows, Silences
+from tsad_jax.runtime.cleaning import CleanRows, Silences, centred
 from tsad_jax.runtime.grid import Grid
+from tsad_jax.runtime.overrules import Overrules
 from tsad_jax.runtime.programs import Seconds, block_rows, round_up
-from tsad_jax.runtime.short_runs import ShortRuns
 from tsad_jax.runtime.timing import Timing, warn_if_uneven
 from tsad_jax.runtime.training_data import require_a_run
 
@@ -90,15 +91,22 @@ class FittedModel:
         return self.given.max_gap or self.columns.max_gap
 
     @property
+    def grid_timing(self) -> Timing | None:
+        """The `timing`, taking means if the user asks for them."""
+        return self.timing.with_means() if self.timing and self.given.means else self.timing
+
+    @property
     def was_frozen(self) -> bool:
         """Whether the method, as published, would take statistics from the scored series."""
         return self.config != self.config.frozen()
 
     @functools.cached_property
-    def short_runs(self) -> ShortRuns:
-        """What stands in for the method in runs that are too short for it."""
+    def overrules(self) -> Overrules:
+        """What corrects the method in runs that are too short for it, and at unseen states."""
+        unseen = np.where([name in self.columns.states for name in self.names], UNSEEN, np.nan)
+        unseen = centred(unseen, self.centre)
         normal, reach = self.normal_range - self.centre, np.asarray(self.state["scaling"]["range"])
-        return ShortRuns(self.config.min_rows, normal, reach.astype(float), self.rules)
+        return Overrules(self.config.min_rows, normal, reach.astype(float), unseen, self.rules)
 
     def table(self, data: Any) -> Table:
         """Bring a series into the form that the other methods take.
@@ -139,7 +147,7 @@ class FittedModel:
         scorer = self.scorer("score", round_up(len(rows)))
         scorer.config = self.config.static()
         scores = scorer.whole(rows[:], run_ids(grid.starts, 0, len(rows)))
-        return grid.places.on_rows(self.short_runs.overruled(scores, rows, grid.starts, 0))
+        return grid.places.on_rows(self.overrules.applied(scores, rows, grid.starts, 0))
 
     def alarms(self, table: Table) -> NDArray[np.bool_]:
         """Say which rows of a series, from `table`, raise an alarm, [T]."""
@@ -157,7 +165,7 @@ class FittedModel:
     ) -> NDArray[np.float32]:
         """The "score" or "explain" of clean `rows` from `first` up to `stop`, in any runs."""
         results = (scorer or self.scorer(function)).joined(rows, starts, first, stop)
-        return self.short_runs.overruled(results, rows, starts, first)
+        return self.overrules.applied(results, rows, starts, first)
 
     def per_row(self, function: str, table: Table) -> NDArray[np.float32]:
         """Run one of the method's functions that give a result for each row.
@@ -214,15 +222,17 @@ class FittedModel:
         """
         if not checked:
             self.check_times(table.seconds, table.time_kind)
-        grid = Grid.of(table, coded_values(table, self.columns, set()), self.timing, self.max_gap)
+        grid = Grid.of(
+            table, coded_values(table, self.columns, set()), self.grid_timing, self.max_gap
+        )
         return CleanRows(grid.values, self.centre, self.silences(), self.fill), grid
 
     def check_times(self, seconds: NDArray[np.float64] | None, kind: TimeKind | None) -> None:
         """Refuse times that are coarser than those of training, and report finer ones."""
         if seconds is None or kind is None:
             return
-        if self.timing:
-            self.timing.check(seconds, kind)
+        if timing := self.grid_timing:
+            timing.check(seconds, kind)
         elif self.columns.max_gap:
             warn_if_uneven(seconds, self.columns.max_gap)
 

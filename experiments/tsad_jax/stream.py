@@ -20,8 +20,10 @@ from tsad_jax.outputs.single_files import require_state
 from tsad_jax.reading.frames import is_frame
 from tsad_jax.reading.matching import coded_values
 from tsad_jax.reading.table import Table
+from tsad_jax.reading.times import DAY
 from tsad_jax.runtime.cleaning import centred, filled
 from tsad_jax.runtime.grid import Places
+from tsad_jax.runtime.replays import Replays
 from tsad_jax.runtime.resampling import Memory, Placed, Resampler, warn_of_conflicts
 from tsad_jax.runtime.timing import ROWS_TO_SHOW_A_PACE
 
@@ -45,7 +47,7 @@ class Stream:
         scored (int): How many scores have been returned.
         stamps (list): The times, index values or row numbers of the scores that were returned last.
         moments (NDArray): Where those rows lie among the rows that the `tracker` counts. Rows that
-            share an interval count once.
+            share an interval count once, and one that was sent again has -1.
         ended (list[Event]): The events that the last call ended.
         notes (dict): Anything of the caller's that JSON can hold, to be saved with the stream.
         tracker (Tracker): Its `open` is the event that is still going on, or None.
@@ -66,7 +68,7 @@ class Stream:
         self._scorers = {f: (model.scorer(f, small), model.scorer(f)) for f in ("score", "explain")}
         self._kept, self._resampler = (
             self._before + config.phase,
-            Resampler(model.timing, model.max_gap),
+            Resampler(model.grid_timing, model.max_gap),
         )
         self._events: collections.deque[Event] = collections.deque(maxlen=_EVENTS_KEPT)
         # Rows of the grid: those that are held, and the first of each run among them.
@@ -76,7 +78,7 @@ class Stream:
         # Rows of the data that have no score yet: their stamps and, once known, their places.
         self._waiting: list[Any] = []
         self._slots, self._own = np.zeros(0, np.intp), np.zeros(0, bool)
-        self._first_times = np.zeros(0)
+        self._first_times, self._replays = np.zeros(0), Replays()
         self._silences, self._told = model.silences(), set[tuple[str, str]]()
 
     def update(self, rows: Any) -> NDArray[np.float32]:
@@ -98,7 +100,9 @@ class Stream:
             seen = self.scored + len(self._waiting)
             timed = table.seconds is not None or isinstance(rows, pd.DataFrame | pd.Series | Table)
             self._waiting += table.index.tolist() if timed else range(seen, seen + len(table))
-            self._take(self._resampler.feed(values, table.seconds))
+            seconds = self._past_midnights(table)
+            new = ~self._replays.among(values, seconds, seen)
+            self._take(self._resampler.feed(values[new], None if seconds is None else seconds[new]))
         run = len(self._rows) - int(self._starts[-1])
         unsure = min(self._after, run) if run >= self._model.config.min_rows else run
         final = self._resampler.memory.rows - self._done - unsure
@@ -154,6 +158,7 @@ class Stream:
         }
         arrays = {"rows": self._rows, "starts": self._starts, "last": self._last}
         arrays |= {"slots": self._slots, "own": self._own, "first_times": self._first_times}
+        arrays |= vars(self._replays)
         with replacing_own(Path(path), require_state) as scratch, scratch.open("wb") as file:
             np.savez(file, notes=json.dumps(notes, default=_encoded), **arrays)  # type: ignore[arg-type]
 
@@ -188,6 +193,7 @@ class Stream:
         stream._last_score = notes["last_score"]
         for name in ("rows", "starts", "last", "slots", "own", "first_times"):
             setattr(stream, f"_{name}", saved[name])
+        stream._replays = Replays(saved["seen"], saved["scores"], saved["originals"])
         stream._resampler.memory = Memory.of(notes["resampler"])
         stream._events += events
         stream.notes = notes["notes"]
@@ -214,13 +220,27 @@ class Stream:
             self._model.check_times(times, table.time_kind)
         self._first_times = times[:ROWS_TO_SHOW_A_PACE]
 
+    def _past_midnights(self, table: Table) -> NDArray[np.float64] | None:
+        """The times of `table`. Times of day begin anew in each piece, so they get their day."""
+        seconds, latest = table.seconds, self._resampler.memory.time
+        if (
+            seconds is None
+            or latest is None
+            or table.time_kind != "seconds"
+            or not seconds[0] < DAY
+        ):
+            return seconds
+        return seconds + DAY * np.round((latest - seconds[0]) / DAY)
+
     def _take(self, placed: Placed) -> None:
         """Hold the next rows of the grid, filled and centred."""
         first = self._resampler.memory.rows - len(placed.values) - len(self._rows)
         self._starts = np.union1d(self._starts, placed.starts - first)
         self._slots, self._own = np.r_[self._slots, placed.slots], np.r_[self._own, placed.own]
         if conflicts := self._resampler.conflicts:
-            warn_of_conflicts(len(conflicts), self._waiting[conflicts[0] - self.scored])
+            fresh = np.flatnonzero(self._replays.originals < 0)
+            before = self._resampler.memory.placed - len(self._slots)
+            warn_of_conflicts(len(conflicts), self._waiting[fresh[conflicts[0] - before]])
             conflicts.clear()
         if len(placed.values):
             whole = filled(placed.values, self._last)
@@ -246,20 +266,23 @@ class Stream:
 
         # A row may share the results of the last one that was scored before, whose slot is -1.
         scores = np.r_[run("score") if count else [], self._last_score].astype(np.float32)
-        self.stamps, self._waiting = self._waiting[:given], self._waiting[given:]
-        self.moments = self.tracker.rows + places.numbers
-        begins, ends = ([self.stamps[row] for row in rows] for rows in (firsts, lasts))
+        fresh = np.flatnonzero(self._replays.originals < 0)
+        results = self._replays.spliced(places.on_rows(scores), self.scored)
+        self.stamps, self._waiting = self._waiting[: len(results)], self._waiting[len(results) :]
+        self.moments = np.full(len(results), -1)
+        self.moments[fresh[:given]] = self.tracker.rows + places.numbers
+        begins, ends = ([self.stamps[row] for row in fresh[rows]] for rows in (firsts, lasts))
         self.ended = self.tracker.feed(
             scores[moments], begins, lambda: run("explain")[moments], ends
         )
         self._events += self.ended
         self._slots, self._own = self._slots[given:], self._own[given:]
-        self.scored, self._done = self.scored + given, self._done + count
+        self.scored, self._done = self.scored + len(results), self._done + count
         self._last_score = float(scores[count - 1])
         if drop := max(first + count - self._kept, 0):
             self._rows, starts = self._rows[drop:].copy(), self._starts - drop
             self._starts = starts[starts.searchsorted(0, "right") - 1 :]
-        return places.on_rows(scores)
+        return results
 
 
 def _from_format_1(notes: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -269,7 +292,7 @@ def _from_format_1(notes: dict[str, Any], arrays: dict[str, Any]) -> None:
     notes |= {"done": done, "tracked": done, "last_score": np.nan}
     notes["resampler"] = {"rows": rows, "placed": rows, "time": time}
     arrays |= {"slots": np.arange(done, rows), "own": np.ones(rows - done, bool)}
-    arrays["first_times"] = np.zeros(0)
+    arrays |= vars(Replays(originals=np.full(rows - done, -1))) | {"first_times": np.zeros(0)}
 
 
 def _encoded(value: Any) -> Any:

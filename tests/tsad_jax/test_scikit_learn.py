@@ -24,8 +24,12 @@ def test_a_pipeline_and_a_grid_search(pump):
 
     split = [(np.arange(1000), np.arange(1000, 2000))]
     for model, name in ((pipeline, "detector__method"), (Detector(), "method")):
-        for scoring in ("average_precision", "roc_auc", "f1"):
+        for scoring in ("average_precision", "roc_auc", "f1", None):
             grid = {name: ["random", "pca"]}
             search = GridSearchCV(model, grid, scoring=scoring, cv=split, error_score="raise")
             assert search.fit(plant, labels).best_params_ == {name: "pca"}
             assert search.best_score_ > 0.9
+    search = GridSearchCV(Detector("pca"), {"settings__variance": [0.5]}, cv=split).fit(
+        plant, labels
+    )
+    assert search.best_estimator_.config_.variance == 0.5

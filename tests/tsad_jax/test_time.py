@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tsad_jax import Columns, Detector, InputError, report
+from tsad_jax.reading.live_lines import LineParser
 from tsad_jax.runtime.resampling import Resampler, joined
 from tsad_jax.runtime.timing import Timing
 
@@ -145,9 +146,9 @@ def test_a_clock_change_neither_loses_nor_repeats_rows(pump, pca, day, step):
 
 
 @quietly
-def test_every_takes_means_and_gives_results_on_the_users_rows(pump, tmp_path):
+def test_every_can_take_means_and_gives_results_on_the_users_rows(pump, tmp_path):
     rows = pump(np.arange(0.7, 2000.1, 1 / 6))
-    detector = Detector(columns=Columns(every="1min")).fit(rows[:6000])
+    detector = Detector(columns=Columns(every="1min", means=True)).fit(rows[:6000])
     means = rows.resample("1min").mean()
     found, expected = (
         detector.decision_function(rows),
@@ -157,6 +158,59 @@ def test_every_takes_means_and_gives_results_on_the_users_rows(pump, tmp_path):
     assert found.index.equals(rows.index) and len(detector.decision_scores_) == 6000
     assert_finds_only_the_fault(detector, rows)
     assert_streams_as_a_batch(detector, rows[8000:], tmp_path)
+    with pytest.raises(InputError, match=r"means of 6 rows in each 1 min.*without --means"):
+        detector.predict(rows[::6])
+
+
+def test_a_model_at_a_chosen_interval_takes_coarse_and_fine_rows(pump):
+    rows = pump(np.arange(0, 2000, 0.2), fault=False)
+    with warnings.catch_warnings(action="error"):
+        detector = Detector(columns=Columns(every="1min")).fit(rows[:5000])
+        assert not detector.predict(rows).any() and not detector.predict(rows[2::5]).any()
+    detector = Detector().fit(rows.resample("1min").mean()[:1000])
+    assert not detector.set_params(columns=Columns(means=True)).predict(rows).any()
+
+
+@pytest.mark.parametrize("overlap", [8, 60, 200])
+def test_rows_that_a_feed_sends_again_count_once(pump, auto, overlap, tmp_path):
+    both = pd.concat([pump()[1300:1750], pump()[1750 - overlap :]])
+    with warnings.catch_warnings(action="error"):
+        assert_streams_as_a_batch(auto, both, tmp_path)
+
+
+@pytest.mark.parametrize("form", ["%H:%M:%S", "%y/%m/%d %H:%M", "%y.%m.%d %H:%M", "elapsed"])
+def test_single_lines_keep_their_day(pump, form):
+    rows = pump(range(1300, 1500))
+    times = [f"{m // 60}:{m % 60:02}:00" for m in range(1300, 1500)]
+    rows = rows.set_axis(
+        pd.Index(times if form == "elapsed" else rows.index.strftime(form), name="time")
+    )
+    detector = Detector("pca").fit(rows.reset_index())
+    parser, stream = LineParser(Columns(), detector.columns_, {}, pytest.fail), detector.stream()
+    for table in filter(None, (parser.table([line], 0) for line in rows.to_csv().splitlines())):
+        stream.update(table)
+    assert stream.scored == stream._resampler.memory.rows == 200 and len(stream._starts) == 1
+    assert stream._resampler.memory.slot == 199  # all in one run
+
+
+def test_a_deadband_is_not_missing_data_but_a_dead_sensor_is(pump):
+    rows, last = pump(), np.inf
+    for row, value in enumerate(rows["flow"].to_numpy().copy()):
+        last, rows.iloc[row, 0] = (value, value) if abs(value - last) > 0.3 else (last, np.nan)
+    with warnings.catch_warnings(action="error"):
+        (detector := Detector("pca").fit(rows[:1000])).predict(rows)
+    with pytest.warns(UserWarning, match="Missing.*'flow'"):
+        detector.predict(rows.assign(flow=rows["flow"].where(MINUTES < 1200)))
+
+
+@quietly
+def test_an_unseen_state_raises_an_alarm_whatever_the_method(pump):
+    plant = pump(fault=False).assign(mode=np.array(["LOW", "MID", "HIGH"])[MINUTES // 100 % 3])
+    plant.iloc[1500:1540, -1] = "PURGE"
+    for method in ("pca", "random"):
+        detector = Detector(method).fit(plant[:1000])
+        assert detector.predict(plant)[1500:1540].all()
+        assert (detector.explain(plant)[1500:1540].idxmax(axis=1) == "mode").all()
 
 
 @pytest.mark.parametrize(
@@ -274,7 +328,9 @@ STEPS = st.sampled_from([0, 0, 0.2, 0.5, 0.8, 1, 1, 1, 1.3, 2, 3, 40, -0.5, -2, 
 @settings(max_examples=300)
 @given(st.lists(STEPS, min_size=2, max_size=40), st.sampled_from([None, -0.1]), st.randoms())
 def test_any_times_are_placed_alike_in_any_pieces(steps, phase, random):
-    timing = Timing(1.0, "numbers", 1.1, 10.0, [False, True], [-9, -9], [9, 9], phase, 3.0)
+    timing = Timing(
+        1.0, "numbers", 1.1, 10.0, False, [False, True], [-9, -9], [9, 9], phase, 3.0, True
+    )
     seconds = np.nancumsum([0, *steps]) + np.array([0, *steps]) * 0
     values = np.array([random.choices([1.0, 2.0, 2.0, np.nan, 99.0], k=2) for _ in seconds])
 

@@ -174,7 +174,7 @@ def _fit(detector: Detector, runs: list[Table], checkpoints: Path | None = None)
     with stage(f"Fitting {detector.method} on {sum(map(len, runs)):,} rows") as progress:
         detector.fit(runs, progress=progress, checkpoints=checkpoints)
     if timing := detector.model_.timing:
-        pooled = "" if timing.phase is None else ", in which readings are pooled"
+        pooled = ", as means" if timing.means else ""
         console.print(f"Interval: {in_words(timing.interval, timing.kind == 'seconds')}{pooled}.")
     for name, codes in detector.columns_.states.items():
         console.print(f"States of {name}: {listed([f'{x} = {codes[x]:.0f}' for x in codes], 20)}")

@@ -40,6 +40,7 @@ class Reader:
             dates=given.dates,
             decimal=given.decimal,
             every=given.every,
+            means=given.means,
             max_gap=given.max_gap,
         )
         try:

@@ -41,6 +41,7 @@ class Reading:
     dates: DateOrder = None
     decimal: Annotated[Decimal | None, Option(help="How to read a number such as 1,234.")] = None
     every: Annotated[str | None, Option(help="Resample to this interval, such as 5min.")] = None
+    means: Annotated[bool, Option("--means", help="Resample by means, not by readings.")] = False
     max_gap: Annotated[
         float | None, Option(help="Seconds without a row that end a run.  [default: ten steps]")
     ] = None

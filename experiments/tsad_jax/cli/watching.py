@@ -17,7 +17,7 @@ from tsad_common.errors import InputError
 from tsad_jax.cli.terminal import console
 from tsad_jax.model import FittedModel
 from tsad_jax.reading.live_lines import LineParser
-from tsad_jax.reading.text_blocks import LONGEST_LINE
+from tsad_jax.reading.text.blocks import LONGEST_LINE
 from tsad_jax.stream import Stream
 
 _SECONDS_BETWEEN_SAVES = 10
@@ -87,7 +87,7 @@ def _emit(
     model: FittedModel, stream: Stream, scores: NDArray[np.float32], timed: bool, out: TextIO
 ) -> None:
     """One line per score. An alarm names its event's channels so far; an ended event follows it."""
-    moments, names = stream.moments, model.names
+    moments, names = np.maximum.accumulate(stream.moments), model.names
     records: list[dict[str, Any]] = [
         {"time" if timed else "row": stamp, "score": _printed(score), "alarm": 0}
         for stamp, score in zip(stream.stamps, scores.tolist(), strict=True)
@@ -96,8 +96,10 @@ def _emit(
         blamed = {"alarm": 1, "channels": event.record(names)["channels"]}
         sure = event.first + model.rules.min_duration - 1
         for row in range(*moments.searchsorted([sure, event.stop])):
-            if scores[row] > model.rules.threshold:
+            if scores[row] > model.rules.threshold and stream.moments[row] >= 0:
                 records[row] |= blamed
+    for row in np.flatnonzero(stream.moments < 0):  # sent again, and so in no new event
+        records[row]["alarm"] = int(scores[row] > model.rules.threshold)
     places = [moments.searchsorted(e.stop + model.rules.merge_gap, "right") for e in stream.ended]
     for place, event in reversed(list(zip(places, stream.ended, strict=True))):
         records.insert(place, {"event": event.record(names)})

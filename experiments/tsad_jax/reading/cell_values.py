@@ -32,6 +32,11 @@ _HEXADECIMAL = re.compile(r"0x[\da-f]{1,15}", re.IGNORECASE)  # as pyarrow reads
 _INFINITY = re.compile(r"[-+]?(inf(inity)?|nan)", re.IGNORECASE)
 _REMARKS = re.compile(r"remark|comment|notes?\b|descri|message|operator|kommentar", re.IGNORECASE)
 _CONDITION = re.compile(r"stat(e|us)|mode|alarm|fault|error|\b(ok|normal|auto|run|idle)\b", re.I)
+_IDENTIFIER = re.compile(r"\b(batch|lot|order|serial|job|id)\b", re.IGNORECASE)
+_CALENDAR = re.compile(
+    r"(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?"
+    r"|(jan|feb|mar|apr|may|ju[nl]|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t?ember|ober)?"
+)
 _WORDS_SHOWN, _CHARACTERS_SHOWN = 5, 40
 _CELLS_SAMPLED, _TIMES_TO_A_STATE = 2000, 3
 
@@ -157,9 +162,22 @@ def kind_of(column: pd.Series) -> Literal["numbers", "states", "text"]:
         return "text"
     if SWITCHES.keys() & words:
         return "states"
+    if not _CONDITION.search(name) and _are_names(column, words):
+        return "text"
     # A lone word more often names a site or a unit than a state.
     varied = len(words) > 1 or _CONDITION.search(f"{name} {min(words)}")
     return "states" if varied and counts.sum() >= _TIMES_TO_A_STATE * len(words) else "text"
+
+
+def _are_names(column: pd.Series, words: set[str]) -> bool:
+    """Whether words name batches or days, of which training cannot have seen all."""
+    if _IDENTIFIER.search(str(column.name).replace("_", " ")) or all(
+        map(_CALENDAR.fullmatch, words)
+    ):
+        return True
+    places = pd.factorize(column.dropna())[0]
+    never_return = np.count_nonzero(np.diff(places)) == places.max()
+    return bool(never_return) and (len(words) > 2 or all(re.search(r"\d", x) for x in words))
 
 
 def holds_label_words(column: pd.Series) -> bool:

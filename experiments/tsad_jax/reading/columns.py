@@ -40,6 +40,7 @@ class Columns:
             By default it is ten usual steps of the training data.
         every: Resample to this interval: a text such as "5min", a `Timedelta`, or a number in the
             unit of `max_gap`.
+        means: Whether resampling takes the mean of each interval, and not one reading of it.
         decimal: The decimal mark, "." or ",", for numbers such as 1,234 that do not show it.
         states: For each channel of words, the number that stands for each word.
         units: For each channel that has one, the unit that is written in its cells.
@@ -54,6 +55,7 @@ class Columns:
     dates: Dates | None = None
     max_gap: float | None = None
     every: Any = None
+    means: bool = False
     decimal: Decimal | None = None
     states: Mapping[str, Mapping[str, float]] = _by_channel()
     units: Mapping[str, str] = _by_channel()
@@ -83,6 +85,11 @@ class Columns:
     def stored(self) -> dict[str, Any]:
         """The fields that a saved model keeps."""
         return {name: x for name, x in vars(self).items() if x or name in _ALWAYS_STORED}
+
+
+def plain(name: Any) -> str:
+    """A column's name as it is compared with those of the roles."""
+    return str(name).replace("_", " ").strip().lower()
 
 
 def _as_interval(every: Any) -> float:

@@ -21,11 +21,11 @@ import pyarrow as pa
 from tsad_common.errors import InputError
 from tsad_common.files import PathLike
 from tsad_jax.reading.columns import Columns
-from tsad_jax.reading.delimited import text_pieces
 from tsad_jax.reading.frames import ONE_SERIES, array_table, as_tables, only_table
 from tsad_jax.reading.number_text import DecimalMarks
 from tsad_jax.reading.table import Table
-from tsad_jax.reading.text_blocks import LONGEST_LINE, require_short_lines
+from tsad_jax.reading.text.blocks import LONGEST_LINE, require_short_lines
+from tsad_jax.reading.text.delimited import text_pieces
 
 _BROKEN = (
     EOFError,
@@ -112,7 +112,7 @@ def _pieces(
             numbered = frame.index.names == [None] and frame.index.dtype.kind in "iu"
             yield frame.reset_index(drop=numbered)
     elif suffix in (".xlsx", ".xlsm"):
-        from tsad_jax.reading.workbooks import sheet_as_text  # openpyxl is slow to import
+        from tsad_jax.reading.text.workbooks import sheet_as_text  # openpyxl is slow to import
 
         yield from text_pieces(io.BytesIO(sheet_as_text(path)), marks, verbatim)
     else:

@@ -16,12 +16,21 @@ from tsad_common.errors import InputError
 from tsad_common.validation import refuse_unknown
 from tsad_jax.defaults import Dates
 from tsad_jax.reading.cell_values import Cells, kind_of
-from tsad_jax.reading.columns import Columns
+from tsad_jax.reading.columns import Columns, plain
 from tsad_jax.reading.long_form import find_long_form, widened
+from tsad_jax.reading.machines import refuse_machines
 from tsad_jax.reading.matching import matched
 from tsad_jax.reading.number_text import DecimalMarks
 from tsad_jax.reading.spilled_rows import SpilledRows, reordered
 from tsad_jax.reading.table import Table, channel_names
+from tsad_jax.reading.time_columns import (
+    INDEX,
+    is_time,
+    stamps,
+    time_columns,
+    times_in_index,
+    with_times,
+)
 from tsad_jax.reading.times import as_seconds, in_order
 
 ONE_SERIES = ""
@@ -92,16 +101,8 @@ def as_tables(
     first, rest = with_names(first, named), (with_names(piece, named) for piece in source)
     if given.group is not None:
         refuse_unknown("column", [given.group], list(first))
-    times = roles.time_columns(first, named, given, fitted)
-    wide_already = fitted and fitted.channels and set(fitted.channels) <= set(first)
-    if not wide_already and (long := find_long_form(first, times, given)):
-        wide = widened(itertools.chain([first], rest), times, *long, given)
-        first, rest, named = with_names(wide, True), iter(()), True
-        seldom = [name for name, rows in (fitted or given).held.items() if rows > _SCANS_SKIPPED]
-        first = first.reindex(columns=first.columns.union(seldom, sort=False))  # they may not occur
-        ignore = tuple(name for name in given.ignore if name in first)
-        held = dict.fromkeys(first.columns[len(times) :], _SCANS_SKIPPED) | dict(given.held)
-        given = dataclasses.replace(given, ignore=ignore, time=times, held=held)
+    if (wide := _widened(first, rest, named, given, fitted)) is not None:
+        (first, given), rest, named = wide, iter(()), True
     found = roles.find_roles(first, named, given, fitted)
     cells = Cells(marks or DecimalMarks(given.decimal), states_in(first, found, fitted))
     # In a long file, a name that is the only one in the first piece may be followed by others.
@@ -110,9 +111,9 @@ def as_tables(
     ]
     values, others = _split(first, rest, found, cells, lone)
     if not found.group and (varied := [name for name in lone if others[name].nunique() > 1]):
-        roles.refuse_machines(others, found.time or (), varied)
+        refuse_machines(others, found.time or (), varied)
     found = with_cells(found, cells, named)
-    indexed = given.time != () and not found.time and roles.times_in_index(others)
+    indexed = given.time != () and not found.time and times_in_index(first)
 
     def table(values: Any, others: pd.DataFrame) -> Table:
         own = _table(values, others, found, fitted.dates if fitted else None, indexed)
@@ -159,6 +160,30 @@ def with_cells(found: Columns, cells: Cells, named: bool) -> Columns:
     )
 
 
+def _widened(
+    first: pd.DataFrame,
+    rest: Iterator[pd.DataFrame],
+    named: bool,
+    given: Columns,
+    fitted: Columns | None,
+) -> tuple[pd.DataFrame, Columns] | None:
+    """If the pieces are in long form: them in wide form, and the roles that are given there."""
+    if given.time == () or (fitted and fitted.channels and set(fitted.channels) <= set(first)):
+        return None
+    first, times = with_times(first, time_columns(first, named, given, fitted))
+    if not (long := find_long_form(first, times, given)):
+        return None
+    wide = with_names(widened(itertools.chain([first], rest), times, *long, given), True)
+    seldom = [name for name, rows in (fitted or given).held.items() if rows > _SCANS_SKIPPED]
+    wide = wide.reindex(columns=wide.columns.union(seldom, sort=False))  # they may not occur
+    held = dict.fromkeys(wide.columns, _SCANS_SKIPPED) | dict(given.held)
+    ignore = tuple(name for name in given.ignore if name in wide)
+    given = dataclasses.replace(given, ignore=ignore, held=held)
+    if INDEX in wide:
+        return wide.set_index(INDEX).rename_axis("time"), given
+    return wide, dataclasses.replace(given, time=tuple(times))
+
+
 def _as_frame(data: Any) -> pd.DataFrame | None:
     """`data` as a pandas frame with at most its times in the index; None if it is no frame."""
     if isinstance(data, pd.Series):
@@ -172,14 +197,14 @@ def _as_frame(data: Any) -> pd.DataFrame | None:
     if not isinstance(data.index, pd.MultiIndex):
         return data
     levels = data.index.to_frame(index=False)
-    if not (times := [name for name in levels if roles.is_time(levels[name])]):
+    if not (times := [name for name in levels if is_time(levels[name])]):
         return data
     if several := [name for name in levels if name not in times and levels[name].nunique() > 1]:
         raise InputError(
             f"The index level {several[0]!r} names several machines. Fit one Detector on each part "
             "of a groupby or, if it names sensors, unstack it."
         )
-    return data.set_axis(pd.Index(roles.stamps(levels, times)))
+    return data.set_axis(pd.Index(stamps(levels, times)))
 
 
 def states_in(
@@ -219,10 +244,10 @@ def _table(
     names = None if found.channels is None else list(found.channels)
     index, label = others.index, None if found.label is None else others[found.label]
     if found.time:
-        index = roles.stamps(others, found.time)
+        index = stamps(others, found.time)
     seconds = None
     if len(index) and (found.time or indexed):
-        dated = "dat" in roles.plain((found.time or [index.name])[0])
+        dated = "dat" in plain((found.time or [index.name])[0])
         seconds, dates = as_seconds(index, found.dates, usual, dated)
         found = dataclasses.replace(found, dates=dates)
         if seconds is None or np.isnan(seconds).all():

@@ -13,13 +13,14 @@ from tsad_common.validation import refuse_unknown
 from tsad_jax.defaults import Dates
 from tsad_jax.reading import roles
 from tsad_jax.reading.cell_values import as_labels
-from tsad_jax.reading.columns import Columns
+from tsad_jax.reading.columns import Columns, plain
 from tsad_jax.reading.frames import as_table, with_names
 from tsad_jax.reading.intervals import Floats
+from tsad_jax.reading.time_columns import is_time, stamps, time_columns
 from tsad_jax.reading.times import EARLIEST_EPOCH, as_seconds
 
 _EDGES = [
-    re.compile(rf"({words})( ?(time(stamp)?|date(time)?|row|index|at))?")
+    re.compile(rf"(\w+ )?({words})( ?(time(stamp)?|date(time)?|row|index|at))?")
     for words in ("start|from|begin|first", "end|to|until|stop|last")
 ]
 _DAY = 86_400
@@ -34,8 +35,8 @@ def labels_for(
     if label is not None:
         refuse_unknown("column", [label], list(labelled))
     label = label or roles.label_name(labelled)
-    edges = [next((n for n in labelled if x.fullmatch(roles.plain(n))), None) for x in _EDGES]
-    if not named and labelled.shape[1] == 2 and all(roles.is_time(x) for _, x in labelled.items()):
+    edges = [next((n for n in labelled if x.fullmatch(plain(n))), None) for x in _EDGES]
+    if not named and labelled.shape[1] == 2 and all(is_time(x) for _, x in labelled.items()):
         edges = list(labelled)
     if all(edges) and len(labelled) != len(scored):
         ranges = labelled if label is None else labelled[as_labels(labelled[label]) != 0]
@@ -53,11 +54,11 @@ def _paired(
     scored: pd.DataFrame, others: pd.DataFrame, marks: Floats, dates: Dates | None
 ) -> Floats:
     """Labels go with scores by time where both have times, and otherwise by place."""
-    if "time" in scored and (times := roles.time_columns(others, True, Columns(), None)):
-        ours, theirs = pd.Index(scored["time"]), roles.stamps(others, times)
+    if "time" in scored and (times := time_columns(others, True, Columns(), None)):
+        ours, theirs = pd.Index(scored["time"]), stamps(others, times)
         if ours.astype(str).str.strip().equals(theirs.astype(str).str.strip()):
             return marks
-        seconds = [as_seconds(stamps, dates, "month-first")[0] for stamps in (ours, theirs)]
+        seconds = [as_seconds(own, dates, "month-first")[0] for own in (ours, theirs)]
         if seconds[0] is not None and seconds[1] is not None:
             found = pd.Series(marks).groupby(seconds[1].round(3)).max()
             if np.isin(seconds[0].round(3), found.index).any():
@@ -76,9 +77,16 @@ def _in_ranges(
         seconds, order = as_seconds(pd.Index(scored["time"]), dates)
         rows = rows if seconds is None else seconds
     edges = as_seconds(pd.Index(pd.concat([starts, ends])), dates or order, order)[0]
+    if edges is not None:  # a range without an end is still going on
+        edges = np.where(np.r_[np.zeros(len(starts), bool), ends.isna()], np.nanmax(rows), edges)
     if edges is None or np.isnan(edges).any():
         raise InputError("Each range needs a start and an end: two times, or two row numbers.")
-    if edges.max(initial=0) < EARLIEST_EPOCH < np.nanmedian(rows):
+    numbered = starts.dtype.kind in "iuf" and edges[: len(starts)].max(initial=0) < EARLIEST_EPOCH
+    if (
+        numbered
+        and "time" in scored
+        and (scored["time"].dtype.kind not in "iuf" or rows[0] > EARLIEST_EPOCH)
+    ):
         rows = np.arange(len(scored), dtype=float)
     firsts, lasts = np.split(edges, 2)
     if ends.dtype.kind not in "iufM" and lasts.max(initial=0) > EARLIEST_EPOCH:

@@ -10,14 +10,15 @@ import pandas as pd
 
 from tsad_common.errors import InputError
 from tsad_jax.reading.cell_values import Cells
-from tsad_jax.reading.columns import Columns
-from tsad_jax.reading.dialect import Dialect, cells_of, find_dialect
+from tsad_jax.reading.columns import Columns, plain
 from tsad_jax.reading.frames import states_in, with_cells, with_names
 from tsad_jax.reading.long_form import find_long_form
 from tsad_jax.reading.number_text import DecimalMarks
-from tsad_jax.reading.roles import find_roles, plain, positions, time_columns
+from tsad_jax.reading.roles import find_roles, positions
 from tsad_jax.reading.table import Table
-from tsad_jax.reading.text_blocks import LONGEST_LINE
+from tsad_jax.reading.text.blocks import LONGEST_LINE
+from tsad_jax.reading.text.dialect import Dialect, cells_of, find_dialect
+from tsad_jax.reading.time_columns import stamps, time_columns
 from tsad_jax.reading.times import as_seconds
 
 _LINES_BEFORE_DATA = 50
@@ -47,7 +48,7 @@ class LineParser:
 
     def table(self, lines: list[str], first_row: int) -> Table | None:
         """The rows among `lines`, if there are any. Without times they count from `first_row`."""
-        rows, stamps = [], []
+        rows, times = [], []
         for line in lines:
             self._number += 1
             if len(line) > LONGEST_LINE:
@@ -60,7 +61,7 @@ class LineParser:
                     cells = self._split(line, dialect)
                     channels = self._found.channels or ()
                     rows.append(self._cells.of_row(channels, [cells[i] for i in self._places]))
-                    stamps.append(" ".join(cells[i].strip() for i in self._times))
+                    times.append([cells[i].strip() for i in self._times])
                 except (ValueError, csv.Error) as error:
                     self.report(f"Skipped line {self._number}: {str(error).rstrip('.')}.")
         if not rows:
@@ -70,9 +71,10 @@ class LineParser:
             index = pd.RangeIndex(first_row, first_row + len(rows))
             return Table(np.array(rows), None, index, columns=columns)
         # One line cannot show the order of day and month; that of training is the likeliest.
-        index, order = pd.Index(stamps), self.given.dates or self.fitted.dates
-        order = order or "month-first"
-        dated = "dat" in plain(self._found.named[0])
+        names = self._found.time or ()
+        index = stamps(pd.DataFrame(times, columns=names), names)
+        order = self.given.dates or self.fitted.dates or "month-first"
+        dated = "dat" in plain(names[0])
         seconds = as_seconds(index, self.given.dates, order, dated)[0]
         return Table(np.array(rows), None, index, None, seconds, None, columns)
 

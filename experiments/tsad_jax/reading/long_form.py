@@ -10,15 +10,18 @@ from numpy.typing import NDArray
 import tsad_jax.reading.roles as roles
 from tsad_common.errors import InputError
 from tsad_jax.reading.cell_values import as_labels, kind_of
-from tsad_jax.reading.columns import Columns
+from tsad_jax.reading.columns import Columns, plain
 from tsad_jax.reading.intervals import is_even, quiet_phase, usual_step
+from tsad_jax.reading.machines import repeats, taking_turns
+from tsad_jax.reading.time_columns import is_time, stamps
 from tsad_jax.reading.times import as_seconds
 
 _TAG = re.compile(
-    r"(tag|sensor|variable|metric|channel|parameter|signal|item|field|point|entity|topic|series)"
-    r"(id)?(name)?|name|key|measurement"
+    r"(tag|sensor|variable|metric|channel|parameter|signal|item|field|point|entity|topic|series"
+    r"|register|metadata)(id|index|no|number)?(name)?|name|key|id|measurement"
 )
 _VALUES = ("value", "reading", "val", "pv")
+_BESIDE = re.compile(r"|table|.*(value|reading|val|pv|id)|min(imum)?|max(imum)?|count|std(dev)?")
 _QUALITY = re.compile(r"quality|status|flag|table|result|type")
 _FEW_VALUES, _MOST_COLUMNS, _MOST_CELLS = 8, 20, 1 << 27
 _REPEATS_ALLOWED, _A_SERIES_SHARE = 0.1, 0.1
@@ -32,31 +35,36 @@ def find_long_form(
     if not times or frame.shape[1] > _MOST_COLUMNS:
         return None
     others = (*times, *given.ignore, given.group, given.label or roles.label_name(frame))
-    rest = [name for name in frame if name not in others and not roles.is_time(frame[name])]
+    rest = [n for n in frame if n not in others and not roles.no_channel(frame[n], first=False)]
     if len(rest) < 2 or set(given.channels or ()) & set(rest):
         return None
-    plain = {name: roles.plain(name).replace(" ", "") for name in rest}
-    tags = sorted(
-        (n for n in rest if _TAG.fullmatch(plain[n])), key=lambda n: "measure" in plain[n]
-    )
-    values = [name for name in rest if plain[name] in _VALUES]
-    values += [name for name in rest if plain[name] == "state"]
+    names, keys = {n: _squeezed(n) for n in rest}, [*times, *filter(None, [given.group])]
     text = [name for name in rest if kind_of(frame[name]) != "numbers"]
-    # Beside the value may stand a unit or a quality code, but not another sensor.
+    repeating = repeats(frame, keys)
+
+    def tells_apart(tag: str) -> bool:
+        if repeating:
+            return (
+                frame.drop_duplicates([*keys, *rest]).duplicated([*keys, tag]).mean()
+                <= _REPEATS_ALLOWED
+            )
+        return not given.group and bool(taking_turns(frame, times, [tag]))
+
+    tags = sorted(
+        (n for n in rest if _TAG.fullmatch(names[n])), key=lambda n: "measure" in names[n]
+    )
+    tags = [n for n in tags if n in text or (_is_whole(frame[n]) and (repeating or tells_apart(n)))]
+    values = [name for name in rest if names[name] in _VALUES]
+    values += [name for name in rest if names[name] == "state"]
+    # Beside the value may stand a unit, a quality code or its extremes, but not another sensor.
     varied = [n for n in rest if n not in (*text, *tags) and frame[n].nunique() > _FEW_VALUES]
-    beside = [n for n in varied if n not in values and plain[n] not in ("", "table")]
-    if tags and values and all(plain[name].endswith(_VALUES) for name in beside):
+    if tags and values and all(n in values or _BESIDE.fullmatch(names[n]) for n in varied):
         return tags[0], values[0]
     numbers = varied or [name for name in rest if name not in text]
-    keys = [*times, *filter(None, [given.group])]
     if not (text and len(numbers) == 1 and len(rest) <= len(text) + 2):
         return None
     tag = max(text, key=lambda name: frame[name].nunique())
-    if roles.repeats(frame, keys):
-        is_long = frame.duplicated([*keys, tag]).mean() <= _REPEATS_ALLOWED
-    else:
-        is_long = not given.group and roles.takes_turns(frame, times, tag)
-    return (tag, numbers[0]) if is_long else None
+    return (tag, numbers[0]) if tells_apart(tag) else None
 
 
 def widened(
@@ -75,7 +83,7 @@ def widened(
     columns, tags = pd.factorize(long[tag])
     roles.check_count(len(tags))
     roles.warn_of_left_out({name: "neither tag nor value" for name in others if name})
-    if roles.repeats(long, [*group, *times, tag]):
+    if repeats(long, [*group, *times, tag]):
         raise _several_machines(tag, "the column that tells them apart with --group")
     scans, fast = _scans(long, times, columns, given)
     keys = [*(long[name] for name in group), scans]
@@ -101,11 +109,19 @@ def widened(
     return pd.concat([wide, pd.DataFrame(cells)], axis=1)
 
 
+def _squeezed(name: str) -> str:
+    return plain(name).replace(" ", "")
+
+
+def _is_whole(column: pd.Series) -> bool:
+    return column.dtype.kind in "iu" or (column.dtype.kind == "f" and not (column % 1 > 0).any())
+
+
 def _names(long: pd.DataFrame, tag: str, others: list[str], group: list[str]) -> pd.Series:
     """Each reading's channel. No other column may split a tag into several series."""
     names = long[tag].astype(str).str.strip().str.removesuffix(".0")
     for other in others:
-        if _QUALITY.search(roles.plain(other)) or roles.is_time(long[other]):
+        if _QUALITY.search(plain(other)) or is_time(long[other]):
             continue
         if (
             not 1 < long[other].nunique() <= _A_SERIES_SHARE * len(long)
@@ -115,7 +131,7 @@ def _names(long: pd.DataFrame, tag: str, others: list[str], group: list[str]) ->
         shares = long.groupby([*group, names])[other].value_counts(normalize=True)
         if shares.groupby(level=list(range(len(group) + 1))).max().min() > 1 - _A_SERIES_SHARE:
             continue
-        if not _TAG.fullmatch(roles.plain(other).replace(" ", "")):
+        if not _TAG.fullmatch(_squeezed(other)):
             raise _several_machines(tag, f"--group {other!r}, or --ignore it if they are one")
         names = long[other].astype(str).str.strip() + "." + names
         return _names(long.assign(**{tag: names}), tag, [n for n in others if n != other], group)
@@ -137,8 +153,8 @@ def _scans(
     Such tags share a scan for as long as the fastest takes to come again.
     """
     moments = long.groupby(list(times), dropna=False).ngroup().to_numpy(np.float64)
-    seconds = as_seconds(roles.stamps(long, times), given.dates, "month-first")[0]
-    if seconds is None or roles.repeats(long, [*times, *filter(None, [given.group])]):
+    seconds = as_seconds(stamps(long, times), given.dates, "month-first")[0]
+    if seconds is None or repeats(long, [*times, *filter(None, [given.group])]):
         return moments, np.zeros(0, np.intp)
     own = {tag: np.unique(x.dropna()) for tag, x in pd.Series(seconds).groupby(tags)}
     clocked = {tag: x for tag, x in own.items() if len(x) >= _READINGS_TO_SHOW_A_CLOCK}

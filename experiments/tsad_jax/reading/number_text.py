@@ -2,13 +2,14 @@
 
 import dataclasses
 import re
+import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from tsad_common.errors import InputError
 
 _SPACES = " '\u2019\u00a0\u202f\u2009"
-_UNIT = r"(?:[^\W\d_]|[%°‰$€£¥℃℉/])[^\d_]{0,11}(?:[-^]?[23](?:/[^\W\d_]+)?|1/\w+)?"
+_UNIT = r"[cm]m ?H2O|(?:[^\W\d_]|[%°‰$€£¥℃℉/])[^\d_]{0,11}(?:[-^]?[23](?:/[^\W\d_]+)?|1/\w+)?"
 _WRITTEN = re.compile(
     rf"([-+\u2212]?)([$€£¥]?) ?((?:\d|[.,]\d)(?:[\d.,{_SPACES}]*[\d.])?)([eE][-+]?\d+)?"
     rf"\s*({_UNIT})?"
@@ -75,6 +76,11 @@ class DecimalMarks:
     def assume(self, mark: str) -> None:
         """Take note that numbers which show no mark were read with this one."""
         if not self.given:
+            if mark == "," != self._assumed:
+                message = "Commas in numbers such as 1,234 are taken to mark decimals."
+                warnings.warn(
+                    f"{message} If they separate thousands, say --decimal .", stacklevel=2
+                )
             self._assumed = mark
 
     @property

@@ -23,7 +23,7 @@ EARLIEST_EPOCH, _LATEST_EPOCH = 3e8, 5e9
 """Numbers in this range are taken for seconds since 1970: the years 1979 to 2128."""
 
 _FIRST_YEAR, _LAST_YEAR = 1990, 2100
-_HOUR = 3600.0
+_HOUR, DAY = 3600.0, 86400.0
 _LONG_WEEKEND = 72 * _HOUR
 _SKIPPED_STEPS, _SKIPPED_SECONDS = 10, 600
 _OFTEN_REPEATED, _MOSTLY_READ, _TIMES_SAMPLED = 0.3, 0.99, 1000
@@ -54,7 +54,7 @@ def as_seconds(
         numbers = stamps.to_numpy(np.float64, na_value=np.nan)
         numbers = np.where(np.isfinite(numbers), numbers, np.nan)
         if given == "serial" or _counts_days(numbers[:_TIMES_SAMPLED], dated or usual == "serial"):
-            return np.round((numbers - _DAYS_BEFORE_1970) * 24 * _HOUR, 3), "serial"
+            return np.round((numbers - _DAYS_BEFORE_1970) * DAY, 3), "serial"
         return _from_numbers(numbers), given
     if stamps.dtype != object:
         with contextlib.suppress(pa.ArrowException):  # ISO times, without copying their text
@@ -66,29 +66,46 @@ def as_seconds(
     if _ELAPSED.fullmatch(first) and text.str.match(_PAST_A_DAY).any():
         return _from_elapsed(text), given
     if _TIME_OF_DAY.fullmatch(first):
-        seconds = _parsed("2000-01-01 " + text, False)
-        return seconds + 24 * _HOUR * _midnights(seconds), given
+        seconds = _parsed("2000-01-01 " + text, False) % DAY
+        return seconds + DAY * _midnights(seconds), given
     if not _DAY_AND_MONTH.match(first):
         if re.fullmatch(r"[-+]?\d+([.,]\d+)?", first):
             numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
             return as_seconds(pd.Index(numbers), given, usual, dated)
         seconds = _parsed(text, False)
         return (seconds if np.isfinite(seconds).any() else None), given
-    usual = "month-first" if usual == "serial" else usual
-    if given or re.match(r"\d+\.", first):  # nobody writes the month first with points
-        return _parsed(text, given != "month-first"), given
-    readings: dict[Dates, Floats] = {"day-first": _parsed(text, True)}
-    readings["month-first"] = _parsed(text, False)
-    ranked = sorted(readings, key=lambda order: _unevenness(readings[order]))
-    best, other = (readings[order] for order in ranked)
-    if re.match(r"\d\d([/-])\d\d\1\d\d\b", first):
-        year_first = _parsed("20" + text, False)
-        if _unevenness(year_first) < _unevenness(best):
-            return year_first, None
-    if _unevenness(best) < _unevenness(other):
-        return best, ranked[0]
-    if usual or np.array_equal(best, other, equal_nan=True):
-        return readings[usual or ranked[0]], usual
+    return _in_some_order(text, first, given, None if usual == "serial" else usual)
+
+
+def _in_some_order(
+    text: pd.Series, first: str, given: Dates | None, usual: Dates | None
+) -> tuple[Floats, Dates | None]:
+    """Dates such as 03/04/24, in the order that leaves their steps most even."""
+
+    def read(order: Dates) -> Floats:
+        if order == "year-first":
+            return _parsed(
+                "20" + text.str.replace(r"^(\d\d)\W(\d+)\W", r"\1-\2-", regex=True), False
+            )
+        return _parsed(text, order == "day-first")
+
+    if given:
+        return read(given), given
+    orders: list[Dates] = ["day-first"]
+    if not re.match(r"\d+\.", first):  # nobody writes the month first with points
+        orders.append("month-first")
+    if re.match(r"\d\d([/.-])\d\d\1\d\d\b", first):
+        orders.append("year-first")
+    readings = {order: read(order) for order in orders}
+    doubts = {order: _unevenness(seconds) for order, seconds in readings.items()}
+    best = [order for order in orders if doubts[order] == min(doubts.values())]
+    if usual in best:
+        return readings[usual], usual
+    best = [order for order in best if order != "year-first"] or best  # it is rare
+    if len(best) == 1 or usual:
+        return readings[best[-1]], best[-1]
+    if np.array_equal(readings[best[0]], readings[best[1]], equal_nan=True):
+        return readings[best[0]], None
     raise InputError(
         f"Dates such as {first!r} read equally well with the day or the month first. "
         "Say which, with --dates day-first or --dates month-first (in Python, Columns(dates=...))."
@@ -163,7 +180,7 @@ def _parsed(text: pd.Series, day_first: bool) -> Floats:
             left &= text.str.extract(r"(\d+)\D(\d+)")[int(day_first)].astype(float).to_numpy() <= 12
         if (midnight := left & text.str.contains("[ T]24:00").to_numpy(bool, na_value=False)).any():
             earlier = text[midnight].str.replace(r"([ T])24:00", r"\g<1>00:00", regex=True)
-            seconds[midnight], left = _parsed(earlier, day_first) + 24 * _HOUR, left & ~midnight
+            seconds[midnight], left = _parsed(earlier, day_first) + DAY, left & ~midnight
         if left.any():
             options = {"format": "mixed", "dayfirst": day_first, "errors": "coerce", "utc": True}
             seconds[left] = _since_epoch(pd.to_datetime(text[left], **options))
@@ -187,7 +204,7 @@ def _since_epoch(times: pd.Index | pd.Series) -> Floats:
 def _from_elapsed(text: pd.Series) -> Floats:
     """Hours and minutes that go on past a day, perhaps after a number of days."""
     parts = text.str.replace(",", ".").str.extract(f"^{_ELAPSED.pattern}$").astype(float)
-    seconds = parts.fillna(0).to_numpy() @ [24 * _HOUR, _HOUR, 60, 1, 1]
+    seconds = parts.fillna(0).to_numpy() @ [DAY, _HOUR, 60, 1, 1]
     return np.where(parts[1].isna(), np.nan, seconds)
 
 
@@ -212,14 +229,14 @@ def _counts_days(values: Floats, dated: bool) -> bool:
         return False
     if dated or len(moments) < 2 or np.allclose(moments, moments.round(3), rtol=0, atol=1e-6):
         return dated
-    seconds = np.median(np.diff(moments)) * 24 * _HOUR
+    seconds = np.median(np.diff(moments)) * DAY
     return any(abs(seconds - step) < min(0.5 + step / 1000, step / 4) for step in _USUAL_STEPS)
 
 
 def _midnights(seconds: Floats) -> Floats:
     """How often a time of day has passed midnight, forwards or backwards."""
     steps = np.nan_to_num(np.diff(seconds, prepend=seconds[:1]))
-    return np.cumsum(-np.round(steps / (24 * _HOUR)))
+    return np.cumsum(-np.round(steps / (DAY)))
 
 
 def _unevenness(seconds: Floats) -> tuple[int, int]:

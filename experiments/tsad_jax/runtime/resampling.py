@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsad_jax.reading.intervals import STEPS_TO_A_GAP, Floats
+from tsad_jax.reading.times import DAY
 from tsad_jax.runtime.slots import Slots, filled_in, pooled, slots_by_bins, slots_by_rows, spread
 from tsad_jax.runtime.timing import Timing
 
-_HOUR, _DAY = 3600.0, 86400.0
+_HOUR = 3600.0
 _SLOW_STEPS, _SLOW = 8, 1.3
 _LONGEST_HOLD = 1000
 _ROWS_TO_A_STUCK_CLOCK = 10_000
@@ -184,7 +185,9 @@ def clock_changes(seconds: Floats, steps: Floats, interval: float) -> NDArray[np
     """1 where a clock was put back an hour before a row, and -1 where it was put forward."""
     odd = np.flatnonzero(np.abs(np.abs(steps - interval) - _HOUR) < interval / 2)
     changes = np.zeros(len(steps), int)
-    changes[odd] = -np.sign(steps[odd] - interval) * _when_clocks_change(seconds[odd])
+    # Lost or repeated rows can look the same, unless the time goes back.
+    sure = (steps[odd] < -interval / 2) | _when_clocks_change(seconds[odd])
+    changes[odd] = -np.sign(steps[odd] - interval) * sure
     return changes
 
 
@@ -194,9 +197,9 @@ def _turned_back(seconds: Floats, steps: Floats, max_gap: float) -> NDArray[np.b
 
 def _when_clocks_change(seconds: Floats) -> NDArray[np.bool_]:
     """Whether times lie in the small hours of a Sunday in spring or autumn."""
-    days = seconds // _DAY
+    days = seconds // DAY
     months = days.clip(0, 1e6).astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12 + 1
-    return (days % 7 == 3) & (seconds % _DAY <= 5 * _HOUR) & np.isin(months, (3, 4, 9, 10, 11))
+    return (days % 7 == 3) & (seconds % DAY <= 5 * _HOUR) & np.isin(months, (3, 4, 9, 10, 11))
 
 
 def warn_of_conflicts(count: int, first: Any) -> None:

@@ -108,7 +108,7 @@ def slots_by_bins(
 def pooled(timing: Timing, readings: Floats, firsts: NDArray[np.intp]) -> Floats:
     """One row for each stretch of `readings` that begins at one of `firsts`.
 
-    A channel has its last reading there or, in bins, its mean. A wild reading stands for them all.
+    A channel has its last reading there or its mean. A wild reading stands for them all.
     """
     if len(firsts) == len(readings):
         return readings
@@ -116,7 +116,7 @@ def pooled(timing: Timing, readings: Floats, firsts: NDArray[np.intp]) -> Floats
     readings = np.where(good, readings, np.nan)
     latest = np.maximum.reduceat(good * np.arange(len(good))[:, None], firsts)
     found = np.take_along_axis(readings, np.maximum(latest, firsts[:, None]), axis=0)
-    if timing.phase is not None:
+    if timing.means:
         # As differences from one of them, equal readings have exactly their own mean.
         each = np.repeat(found, np.diff(firsts, append=len(good)), axis=0)
         total = np.add.reduceat(np.where(good, readings - each, 0), firsts)

@@ -29,6 +29,8 @@ READINGS_MISSED = 3
 ROWS_TO_SHOW_A_PACE = 64
 
 _SLACK, _NEARBY, _MOST_ROWS_TO_A_STEP = 1.1, 0.75, 100
+_FEWER_READINGS, _EARLY, _LOW_STEPS = 2.2, 0.001, 0.4
+_VALUES_OF_A_SENSOR, _QUIET_SPELLS, _BEYOND_CHANCE = 30, 5, 20
 _FEW_VALUES, _FEW_READINGS = 8, 4
 # Shares of the rows
 _OFF_BEAT, _OFTEN, _SOMETIMES = 0.002, 0.3, 0.05
@@ -43,27 +45,31 @@ class Timing:
         kind: Whether times are known in "seconds", or are "numbers" in a unit of their own.
         slowest: Data with a longer usual step cannot be judged.
         usual_gap: The longest step in time that is taken for lost rows, and not for a gap.
+        chosen: Whether the user chose the interval, and so expects rows to be resampled.
         stepped: Which channels jump between levels, and so are never averaged or interpolated.
         low: Below this a reading is wild, and stands for its whole interval, [C].
         high: The same above.
         phase: If the readings of each interval are pooled, a time at which one begins. Otherwise
             each row of the grid is one row of the data, and the grid begins with each run.
         crowd: The usual number of rows in an interval.
+        means: Whether a channel has the mean of its pooled readings, and not the last.
     """
 
     interval: float
     kind: TimeKind
     slowest: float
     usual_gap: float
+    chosen: bool
     stepped: list[bool]
     low: list[float]
     high: list[float]
     phase: float | None = None
     crowd: float = 1.0
+    means: bool = False
 
     @classmethod
     def learnt(
-        cls, seconds: Floats, kind: TimeKind, values: NDArray[Any], every: float | None
+        cls, seconds: Floats, kind: TimeKind, values: NDArray[Any], every: float | None, means: bool
     ) -> Self | None:
         """The timing of the rows `values` [T, C], unless they all have one time."""
         sample, seconds = values[:TIMES_SAMPLED], seconds[:TIMES_SAMPLED]
@@ -89,22 +95,31 @@ class Timing:
             # Where rows are logged on change, a quiet spell is no sign of a slower clock.
             slowest=_SLACK * max(interval, longest or 0) if even else gap,
             usual_gap=gap,
-            stepped=[not (even or every) or _is_stepped(column) for column in sample.T],
+            chosen=every is not None,
+            stepped=[not (even or means) or _is_stepped(column) for column in sample.T],
             low=(2 * low - high).tolist(),
             high=(2 * high - low).tolist(),
         )
-        if even and not staggered and (every is None or abs(every / step - 1) < _SLACK - 1):
+        if even and not staggered and not means and _SLACK * interval > step:
             return timing
         phase = quiet_phase(seconds, interval)
         crowd = np.median(np.unique(np.floor((seconds - phase) / interval), return_counts=True)[1])
-        return dataclasses.replace(timing, phase=phase, crowd=float(crowd))
+        # Means of far fewer readings would be noisier than any in training.
+        slowest = min(timing.slowest, _FEWER_READINGS * step) if means and even else timing.slowest
+        more: dict[str, Any] = {"phase": phase, "crowd": float(crowd), "means": means}
+        return dataclasses.replace(timing, slowest=slowest, **more)
+
+    def with_means(self) -> Self:
+        """This grid, with each of its rows the mean of an interval."""
+        phase = -_EARLY * self.interval if self.phase is None else self.phase
+        return dataclasses.replace(self, phase=phase, means=True)
 
     def check(self, seconds: Floats, kind: TimeKind) -> None:
         """Refuse times that are coarser than the model's, or of another kind; report finer ones."""
         if not len(steps := steps_of(seconds)):
             return
-        step = (is_even(seconds) and usual_step(seconds)) or float(np.median(steps))
-        if self.phase is None and step > _SLACK * self.interval:  # times may be written coarsely
+        step = (is_even(seconds) and usual_step(seconds)) or float(np.quantile(steps, _LOW_STEPS))
+        if step > self.slowest:  # times may be written coarsely
             step /= np.median(np.unique(seconds[:TIMES_SAMPLED], return_counts=True)[1])
         own, ours = (
             in_words(step, kind == "seconds"),
@@ -118,13 +133,19 @@ class Timing:
                 "the model's interval, use --time none."
             )
         sure = len(seconds) >= ROWS_TO_SHOW_A_PACE or steps.min() > self.slowest
+        if step > self.slowest and sure and self.slowest < self.interval:
+            raise InputError(
+                f"The rows come every {own}, but the model was fitted on means of {self.crowd:.0f} "
+                f"rows in each {ours}. Give rows that close together, or fit again without --means."
+            )
         if step > self.slowest and sure:
             raise InputError(
                 f"The rows come every {own}, but the model was fitted on a row every {ours}. Give "
                 f"rows that close together, or fit again with --every {own.replace(' ', '')}."
             )
-        if self.phase is None and _SLACK * step < self.interval and sure:
+        if self.phase is None and _SLACK * step < self.interval and sure and not self.chosen:
             message = f"The rows come every {own}, and are resampled to the model's {ours}."
+            message += " If its training rows were means, add --means."
             warnings.warn(message, stacklevel=2)
 
 
@@ -150,7 +171,9 @@ def held_channels(values: NDArray[Any], names: list[str]) -> dict[str, int]:
         if len(rows) >= _FEW_READINGS and is_even(rows) and (usual := np.median(spacings)) > 1:
             held[names[place]] = int(READINGS_MISSED * usual)
         elif len(rows) and (_is_rare(rows, len(logged)) or _changes_only(readings)):
-            held[names[place]] = FOR_EVER
+            # A set point may rest for any time, but a sensor that is still for too long is dead.
+            sensor = len(np.unique(readings)) > _VALUES_OF_A_SENSOR
+            held[names[place]] = int(_QUIET_SPELLS * spacings.max()) if sensor else FOR_EVER
     return held
 
 
@@ -161,8 +184,11 @@ def _is_rare(rows: NDArray[np.intp], total: int) -> bool:
 
 
 def _changes_only(readings: NDArray[Any]) -> bool:
-    """Whether values come again and again, yet never twice in a row."""
-    return _FEW_READINGS * len(np.unique(readings)) < len(readings) and all(np.diff(readings))
+    """Whether each reading differs from the last by more than chance has it, as with a deadband."""
+    changes = np.abs(np.diff(readings))
+    return len(changes) > 0 and bool(
+        changes.min() * len(changes) > _BEYOND_CHANCE * np.median(changes)
+    )
 
 
 def _pace(seconds: Floats, good: NDArray[np.bool_]) -> tuple[Floats, bool]:

@@ -58,12 +58,13 @@ class TrainingData:
         tables = _tables(train, given, known)
         self.names, columns = tables[0].names, tables[0].columns
         names = channel_names(self.names, tables[0].values.shape[1])
-        every, gap = (getattr(given, n, None) or getattr(columns, n) for n in ("every", "max_gap"))
+        asked = ("every", "means", "max_gap")
+        every, means, gap = (getattr(given, x, None) or getattr(columns, x) for x in asked)
         columns = dataclasses.replace(
             columns, states=known.states if known else _codes(tables, names)
         )
         values = [coded_values(table, columns, set())[:] for table in tables]
-        self.timing = timing = timing or _timing(tables, values, every)
+        self.timing = timing = timing or _timing(tables, values, every, means)
         gap = gap or (timing.usual_gap if timing else None)
         for table in tables:
             if timing and table.seconds is not None and table.time_kind:
@@ -73,7 +74,9 @@ class TrainingData:
         held |= {name: columns.held[name] for name in names if name in columns.held}
         held |= held_channels(max((grid.values for grid in grids), key=len), names)
         held |= known.held if known else given.held if given else {}
-        self.columns = dataclasses.replace(columns, max_gap=gap, every=every, held=held)
+        self.columns = dataclasses.replace(
+            columns, max_gap=gap, every=every, means=means, held=held
+        )
         self.centre = centre_of([grid.values for grid in grids]) if centre is None else centre
         require_channels(len(names), len(self.centre))
         self.fill = self.centre.copy()
@@ -132,11 +135,13 @@ def _codes(tables: list[Table], names: list[str]) -> dict[str, dict[str, float]]
     }
 
 
-def _timing(tables: list[Table], values: list[Any], every: float | None) -> Timing | None:
+def _timing(
+    tables: list[Table], values: list[Any], every: float | None, means: bool
+) -> Timing | None:
     """The timing of the longest series that has times."""
     for table, rows in sorted(zip(tables, values, strict=True), key=lambda pair: -len(pair[0])):
         if table.seconds is not None and table.time_kind:
-            return Timing.learnt(table.seconds, table.time_kind, rows, every)
+            return Timing.learnt(table.seconds, table.time_kind, rows, every, means)
     if every:
         raise InputError(
             "--every needs times, and the data has none. Name their column with --time."

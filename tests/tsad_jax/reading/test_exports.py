@@ -21,7 +21,7 @@ def assert_clean(table, expected=CLEAN, timed=True):
 @pytest.mark.parametrize("block", [1 << 24, 2000])
 @pytest.mark.parametrize("name", sorted(path.name for path in EXPORTS.iterdir()))
 def test_each_export_whole_and_in_blocks(name, block, monkeypatch):
-    monkeypatch.setattr("tsad_jax.reading.text_blocks.BLOCK_BYTES", block)
+    monkeypatch.setattr("tsad_jax.reading.text.blocks.BLOCK_BYTES", block)
     table = read_table(EXPORTS / name)
     expected = pd.read_csv(EXPORTS / "missing_empty.csv") if "missing" in name else CLEAN
     assert_clean(table, expected, timed=name != "headerless.txt")
@@ -52,7 +52,7 @@ def test_ambiguous_dates_name_the_option(tmp_path):
 
 @pytest.mark.parametrize("block", [1 << 24, 2000])
 def test_machines_in_one_file_and_columns_overridden(tmp_path, block, monkeypatch):
-    monkeypatch.setattr("tsad_jax.reading.text_blocks.BLOCK_BYTES", block)
+    monkeypatch.setattr("tsad_jax.reading.text.blocks.BLOCK_BYTES", block)
     both = pd.concat([CLEAN.assign(unit=name, shift=1) for name in "xy"]).sort_index()
     both[::-1].rename(columns={"time": "t"}).to_csv(path := tmp_path / "a.csv", index=False)
     with pytest.raises(InputError, match="--group 'unit'"):

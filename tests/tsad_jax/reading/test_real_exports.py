@@ -103,6 +103,19 @@ FORMS = {
         .to_csv(index=False, date_format="%Y-%m-%dT%H:%M:%S.%fZ")
     ),
     "own clocks, any names": lambda x: own_clocks(x, "what", "x").to_csv(index=False),
+    "sql dump": lambda x: long_form(x).assign(min=lambda y: y["value"]).to_csv(index_label="id"),
+    "epoch beside a date": lambda x: x.assign(
+        date=x.index.date, timestamp=x.index.as_unit("s").astype(int)
+    ).to_csv(index=False),
+    "date and hhmm": lambda x: x.assign(date=x.index.date, time=x.index.strftime("%H%M")).to_csv(
+        index=False
+    ),
+    "coarser times first": lambda x: (
+        x.reset_index().set_axis(x.index.floor("h").rename("sent")).to_csv()
+    ),
+    "batches and weekdays": lambda x: x.assign(
+        what=[f"B{i // 40}" for i in range(300)], day=["Mon", "Tue", "Mon"] * 100
+    ).to_csv(),
     "long, twice": lambda x: pd.concat([long_form(x)] * 2).to_csv(index=False),
 }
 
@@ -110,7 +123,7 @@ FORMS = {
 @pytest.mark.parametrize("block", [1 << 24, 3000])
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_clean_table(read, clean, form, block, monkeypatch):
-    monkeypatch.setattr("tsad_jax.reading.text_blocks.BLOCK_BYTES", block)
+    monkeypatch.setattr("tsad_jax.reading.text.blocks.BLOCK_BYTES", block)
     if form == "offset":
         clean = clean.shift(-200, "min").shift(1, "D")  # from the 13th on, the day is first
     if form == "own clocks, any names" and block == 3000:  # the first block holds one sensor
@@ -136,6 +149,8 @@ def test_a_mark_in_doubt_is_asked_for_and_a_change_of_unit_refused(read, clean):
     with pytest.raises(InputError, match=r"'1,234'.*--decimal"):
         read(text)
     assert [read(text, Columns(decimal=mark)).values[0, 0] for mark in ".,"] == [1234, 1.234]
+    with pytest.warns(UserWarning, match="taken to mark decimals"):
+        assert read("a\tb\n1,234\t5\n").values[0, 0] == 1.234
     with pytest.raises(InputError, match=r"'2 MW'.*not a number in 'kW'"):
         read("time,a\n" + "".join(f"{i},9{i}0 kW\n" for i in range(30)) + "30,2 MW\n")
     detector = Detector("pca").fit(clean.astype(str) + " bar")
@@ -175,6 +190,48 @@ def test_machines_on_their_own_clocks_are_never_merged(read, clean):
         read(pd.concat(long).to_csv(index=False))
     fields = [long_form(clean[["flow"]], "_field").assign(_measurement=name) for name in "ab"]
     assert read(pd.concat(fields).to_csv(index=False)).names == ["a.flow", "b.flow"]
+
+
+def test_series_side_by_side_are_seen_by_numbers_and_in_an_index(clean):
+    def fit(frame):
+        return Detector("pca").fit(frame).channels_
+
+    long = own_clocks(clean, "tag", "value").sort_values("time")
+    assert fit(long.set_index("time")) == list(clean)
+    for name in ("TagIndex", "metadata_id", "id", "register"):
+        numbered = long.assign(tag=pd.factorize(long["tag"])[0]).rename(columns={"tag": name})
+        assert fit(numbered) == ["0", "1", "2", "3"]
+    for names in ("AB", (1, 2)):
+        both = pd.concat([clean.assign(pump=names[0]), clean.shift(20, "s").assign(pump=names[1])])
+        both = both.sort_index().sample(frac=0.9, random_state=0).sort_index()
+        for frame in (both, both.reset_index()):
+            with pytest.raises(InputError, match="--group 'pump'"):
+                fit(frame)
+
+
+def test_wide_tables_that_only_resemble_others_stay_whole(read, clean):
+    rng = np.random.default_rng(0)
+    for columns in (
+        {"measurement": clean["flow"], "state": rng.choice(["ON", "OFF"], 300)},
+        {"signal": rng.integers(-64, -59, 300), "value": clean["flow"]},
+        {"step": np.arange(300) % 4, "mode": rng.choice(list("abc"), 300), "x": clean["flow"]},
+    ):
+        assert read(pd.DataFrame(columns, clean.index).to_csv()).names == list(columns)
+
+
+def test_elapsed_seconds_and_hours_of_a_date_are_times(read, clean):
+    for name in ("t", "seconds", "t (s)"):
+        table = read(with_times(clean, np.arange(300) / 10, name))
+        assert table.names == list(clean) and table.seconds[-1] == 29.9
+    hours = pd.date_range("2024-03-01", periods=300, freq="h")
+    table = read(clean.assign(Date=hours.date, Hour=hours.hour + 1).to_csv(index=False))
+    assert table.names == list(clean) and set(np.diff(table.seconds)) == {3600}
+
+
+def test_channels_with_their_own_columns_of_times_are_refused(read, clean):
+    slow = clean["temp"][::5].rename_axis("temp time").reset_index()
+    with pytest.raises(InputError, match="'temp time' run at another pace"):
+        read(pd.concat([clean["flow"].reset_index(), slow], axis=1).to_csv(index=False))
 
 
 def test_na_is_a_name_for_a_machine_or_a_tag(read, clean, tmp_path):

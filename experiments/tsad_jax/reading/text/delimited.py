@@ -14,10 +14,10 @@ import pyarrow.csv
 
 from tsad_common.errors import InputError
 from tsad_jax.reading.cell_values import MISSING
-from tsad_jax.reading.dialect import SPACES, Dialect, find_dialect
 from tsad_jax.reading.number_text import DecimalMarks, written_number
-from tsad_jax.reading.roles import is_time
-from tsad_jax.reading.text_blocks import LONGEST_LINE, blocks_of
+from tsad_jax.reading.text.blocks import LONGEST_LINE, blocks_of
+from tsad_jax.reading.text.dialect import SPACES, Dialect, find_dialect
+from tsad_jax.reading.time_columns import is_time
 
 _SAMPLE_LINES, _SAMPLE_ROWS, _SAMPLE_BYTES, _SAMPLE_CELLS = 200, 20_000, 1 << 21, 20_000
 _CHARACTERS_SHOWN = 200

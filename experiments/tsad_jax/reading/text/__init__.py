@@ -1,0 +1,1 @@
+"""From text, and from workbooks by way of text, to frames of cells."""

@@ -1,0 +1,53 @@
+"""Rows that a feed sends again, as it may after a restart. They count once."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsad_jax.reading.intervals import Floats
+
+ROWS_REMEMBERED = 2000
+
+
+@dataclasses.dataclass
+class Replays:
+    """Knows a stream's latest rows again.
+
+    Attributes:
+        seen: The time, a digest of the readings, and the number of each, [N, 3].
+        scores: The latest scores that were returned.
+        originals: For each row without a score, the number of the row that it repeats, or -1.
+    """
+
+    seen: Floats = dataclasses.field(default_factory=lambda: np.zeros((0, 3)))
+    scores: NDArray[np.float32] = dataclasses.field(default_factory=lambda: np.zeros(0, np.float32))
+    originals: NDArray[np.intp] = dataclasses.field(default_factory=lambda: np.zeros(0, np.intp))
+
+    def among(self, values: Floats, seconds: Floats | None, first: int) -> NDArray[np.bool_]:
+        """Which of the next rows, numbered from `first`, repeat one that is not the latest."""
+        originals = np.full(len(values), -1)
+        if seconds is not None:
+            weights = np.sqrt(np.arange(2, values.shape[1] + 2))
+            digests = (np.nan_to_num(values, posinf=0, neginf=0).clip(-1e30, 1e30) * weights).sum(1)
+            seen = np.vstack([self.seen, np.c_[seconds, digests, first + np.arange(len(values))]])
+            late = seen[:, 0] < np.fmax.accumulate(seen[:, 0])
+            for row in np.flatnonzero(late[len(self.seen) :]):
+                earlier = seen[: len(self.seen) + row][-ROWS_REMEMBERED:]
+                same = (earlier[:, 0] == seconds[row]) & (earlier[:, 1] == digests[row])
+                originals[row] = earlier[same.argmax(), 2] if same.any() else -1
+            self.seen = seen[-ROWS_REMEMBERED:].copy()
+        self.originals = np.r_[self.originals, originals]
+        return originals >= 0
+
+    def spliced(self, new: NDArray[np.float32], first: int) -> NDArray[np.float32]:
+        """The scores of the rows from `first` on: the `new` ones, and those of the repeats."""
+        fresh = np.flatnonzero(self.originals < 0)
+        count = fresh[len(new)] if len(fresh) > len(new) else len(self.originals)
+        originals, self.originals = self.originals[:count], self.originals[count:]
+        scores = np.r_[self.scores, np.zeros(count, np.float32)]
+        scores[len(self.scores) + fresh[: len(new)]] = new
+        for row in np.flatnonzero(originals >= 0):
+            scores[len(self.scores) + row] = scores[len(self.scores) + originals[row] - first]
+        given, self.scores = scores[len(self.scores) :], scores[-ROWS_REMEMBERED:].copy()
+        return given

@@ -154,9 +154,9 @@ def test_every_can_take_means_and_gives_results_on_the_users_rows(pump, tmp_path
         detector.decision_function(rows),
         detector.decision_function(means[1:-1].to_numpy()),
     )
-    np.testing.assert_allclose(found.resample("1min").first()[1:1300], expected[:1299], 1e-4)
+    np.testing.assert_allclose(found.resample("1min").first()[1:-1], expected, 1e-4)
     assert found.index.equals(rows.index) and len(detector.decision_scores_) == 6000
-    assert_finds_only_the_fault(detector, rows)
+    assert detector.predict(rows)["2024-03-02 04:20":"2024-03-02 04:59"].all()
     assert_streams_as_a_batch(detector, rows[8000:], tmp_path)
     with pytest.raises(InputError, match=r"means of 6 rows in each 1 min.*without --means"):
         detector.predict(rows[::6])

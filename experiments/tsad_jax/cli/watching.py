@@ -98,7 +98,7 @@ def _emit(
         for row in range(*moments.searchsorted([sure, event.stop])):
             if scores[row] > model.rules.threshold and stream.moments[row] >= 0:
                 records[row] |= blamed
-    for row in np.flatnonzero(stream.moments < 0):  # sent again, and so in no new event
+    for row in np.flatnonzero(stream.moments < 0).tolist():  # sent again, and so in no new event
         records[row]["alarm"] = int(scores[row] > model.rules.threshold)
     places = [moments.searchsorted(e.stop + model.rules.merge_gap, "right") for e in stream.ended]
     for place, event in reversed(list(zip(places, stream.ended, strict=True))):

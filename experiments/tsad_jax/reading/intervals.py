@@ -11,7 +11,7 @@ STEPS_TO_A_GAP = 10
 TIMES_SAMPLED = 100_000
 
 _JITTER, _MOSTLY_EVEN, _ROUNDING = 0.35, 0.6, 1e-3
-_LAGS = (8, 64, 512)
+_NONE_LOST, _LAGS = 1.9, (8, 32, 128, 512)
 _CUTS, _CLEARANCE = 60, 0.05
 
 
@@ -36,6 +36,8 @@ def usual_step(seconds: Floats) -> float | None:
         return float(steps[steps <= STEPS_TO_A_GAP * np.quantile(steps, 0.95)].mean())
     step = _middle(steps)
     times = np.cumsum(steps[steps < STEPS_TO_A_GAP * step])
+    if steps.max() < _NONE_LOST * step:
+        step = float(steps.mean())
     # The longer a span, the less its jitter counts; the estimate so far says how many steps it has.
     for lag in (lag for lag in _LAGS if 2 * lag <= len(times)):
         spans = times[lag:] - times[:-lag]

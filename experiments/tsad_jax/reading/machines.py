@@ -76,7 +76,7 @@ def taking_turns(frame: pd.DataFrame, times: Sequence[str], names: list[str]) ->
         steps = np.diff(seconds)
         uneven = np.mean(np.abs(steps - np.median(steps)) > _PUNCTUAL * np.median(steps))
         apart, together = readings.groupby(places).diff().abs(), readings.diff().abs()
-        return uneven > _OFTEN_CHANGED or (apart.mean() < _SMOOTHER * together.mean()).any()
+        return bool(uneven > _OFTEN_CHANGED) or (apart.mean() < _SMOOTHER * together.mean()).any()
 
     return list(filter(interleaves, names))
 

@@ -53,6 +53,8 @@ def translation(own: Codes, wanted: Codes | None) -> dict[str, float]:
     if wanted is None:
         return {word: _as_number(word) for word in own}
     synonyms = _SYNONYMS if SWITCHES.keys() & wanted.keys() else {}
+    if wanted.keys() == {"normal"}:  # it may be a column of labels, which must raise no alarm
+        synonyms = dict.fromkeys(("anomaly", "anomalous", "attack"), np.nan)
     return {word: wanted.get(word, synonyms.get(word, UNSEEN)) for word in own}
 
 

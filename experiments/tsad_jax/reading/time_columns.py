@@ -26,7 +26,7 @@ TIME_NAME = re.compile(
 _DOUBTFUL_NAME = re.compile(r"(ts?|epoch|sec(ond)?s?|millis|elapsed)" + _UNIT)
 _HOURS = re.compile(r"hour( ending)?|hr")
 _ROWS_SAMPLED, _ROWS_TO_TELL_A_CLOCK, _ROWS_TO_FIND_A_CELL = 5000, 50, 100
-_SHORTEST_DATE, _CLOCK_JITTER, _SAME_PACE = 6, 1e-3, 0.1
+_SHORTEST_DATE, _DATE_DIGITS, _CLOCK_JITTER, _SAME_PACE = 6, 8, 1e-3, 0.1
 # Shares of the rows
 _MOSTLY_ONE_WAY, _MOSTLY_EVEN = 0.9, 0.9
 
@@ -101,9 +101,9 @@ def refuse_other_clocks(frame: pd.DataFrame, times: Sequence[str], others: Seque
         own = not last and holds_dates(column) and column.dropna().is_unique
         if own and abs(step([name]) / step(times) - 1) > _SAME_PACE:
             raise InputError(
-                f"The times in {name!r} run at another pace than those in {times[0]!r}. If they are "
-                "those of other channels, save one reading to a line, as time, tag and value. If "
-                "not, leave them out with --ignore."
+                f"The times in {name!r} run at another pace than those in {times[0]!r}. If they "
+                "are those of other channels, save one reading to a line, as time, tag and value. "
+                "If not, leave them out with --ignore."
             )
 
 
@@ -161,14 +161,15 @@ def _finest(frame: pd.DataFrame, names: list[str]) -> str:
 
 def _is_day(column: pd.Series) -> bool:
     """Whether a column may hold the dates that go with a column of times of day."""
-    cell = _first_cell(column).removesuffix(" 00:00:00")
-    if ":" in cell or len(cell) < _SHORTEST_DATE or column.dtype.kind == "m":
+    cells = column.iloc[:_ROWS_SAMPLED].dropna().astype(str).str.strip()
+    cells = cells.str.removesuffix(" 00:00:00")  # as a spreadsheet writes a date
+    if cells.empty or cells.str.contains(":").any() or column.dtype.kind == "m":
         return False
-    if column.dtype.kind == "M" or cell != _first_cell(column):  # the first may be at midnight
-        return bool(column.iloc[:_ROWS_SAMPLED].astype(str).str.len().le(10).all()) or bool(
-            column.iloc[:_ROWS_SAMPLED].astype(str).str.endswith(" 00:00:00").all()
-        )
-    return holds_dates(column) or " " in cell or (cell.isdigit() and len(cell) <= 8)
+    first = cells.iloc[0]
+    written = (
+        holds_dates(column) or " " in first or (first.isdigit() and len(first) <= _DATE_DIGITS)
+    )
+    return written and len(first) >= _SHORTEST_DATE
 
 
 def _is_numeric_clock(column: pd.Series) -> bool:

@@ -29,7 +29,12 @@ _SKIPPED_STEPS, _SKIPPED_SECONDS = 10, 600
 _OFTEN_REPEATED, _MOSTLY_READ, _TIMES_SAMPLED = 0.3, 0.99, 1000
 _TIMES_TO_A_PIECE = 1 << 20
 _DAY_AND_MONTH = re.compile(r"\d{1,2}([/.-])\d{1,2}\1(\d{4}|\d{2})\b")
-_ZONE = r"(\d|[AP]M) [A-Z]{3,4}$"
+# A change of a named zone shows as that of the clock, or in the offset beside it.
+_PLAINER = {
+    r"(\d|[AP]M)( [A-Z]{3,4}|\[\w+/\w+\])$": r"\1",
+    r"(\d)_(\d\d)[-:](\d\d)[-:](\d\d)$": r"\1 \2:\3:\4",
+    r"^(\d{4})年(\d+)月(\d+)日": r"\1-\2-\3",
+}
 _OFFSET = re.compile(r"(?<=:\d\d)([.,]\d+)?( ?[AP]M)?( ?(?:UTC|GMT)?)(Z|[-+]\d\d(:?\d\d)?)$", re.I)
 _ELAPSED = re.compile(r"(?:(\d+)(?: days?,? |\.))?(\d+):(\d\d)(?::(\d\d))?([.,]\d+)?")
 _PAST_A_DAY = r"(2[4-9]|[3-9]\d|\d{3,}):\d\d|\d+( day|\.\d+:)"
@@ -61,8 +66,9 @@ def as_seconds(
             return _from_iso(pa.array(stamps)), given
     text = pd.Series(stamps.astype("string")).str.strip()
     first = text.dropna().iloc[0] if text.notna().any() else ""
-    if re.search(_ZONE, first):  # its change shows as that of the clock
-        return as_seconds(pd.Index(text.str.replace(_ZONE, r"\1", regex=True)), given, usual)
+    for form, plain in _PLAINER.items():
+        if re.search(form, first):
+            return as_seconds(pd.Index(text.str.replace(form, plain, regex=True)), given, usual)
     if _ELAPSED.fullmatch(first) and text.str.match(_PAST_A_DAY).any():
         return _from_elapsed(text), given
     if _TIME_OF_DAY.fullmatch(first):
@@ -91,14 +97,14 @@ def _in_some_order(
 
     if given:
         return read(given), given
-    orders: list[Dates] = ["day-first"]
-    if not re.match(r"\d+\.", first):  # nobody writes the month first with points
-        orders.append("month-first")
+    orders: list[Dates] = ["day-first", "month-first"]
     if re.match(r"\d\d([/.-])\d\d\1\d\d\b", first):
         orders.append("year-first")
     readings = {order: read(order) for order in orders}
     doubts = {order: _unevenness(seconds) for order, seconds in readings.items()}
     best = [order for order in orders if doubts[order] == min(doubts.values())]
+    if "day-first" in best and re.match(r"\d+\.", first):  # few write the month first with points
+        best = [order for order in best if order != "month-first"]
     if usual in best:
         return readings[usual], usual
     best = [order for order in best if order != "year-first"] or best  # it is rare

@@ -108,7 +108,7 @@ def slots_by_bins(
 def pooled(timing: Timing, readings: Floats, firsts: NDArray[np.intp]) -> Floats:
     """One row for each stretch of `readings` that begins at one of `firsts`.
 
-    A channel has its last reading there or its mean. A wild reading stands for them all.
+    A channel has its last reading there unless another is wild; or else their mean.
     """
     if len(firsts) == len(readings):
         return readings
@@ -116,14 +116,14 @@ def pooled(timing: Timing, readings: Floats, firsts: NDArray[np.intp]) -> Floats
     readings = np.where(good, readings, np.nan)
     latest = np.maximum.reduceat(good * np.arange(len(good))[:, None], firsts)
     found = np.take_along_axis(readings, np.maximum(latest, firsts[:, None]), axis=0)
-    if timing.means:
-        # As differences from one of them, equal readings have exactly their own mean.
-        each = np.repeat(found, np.diff(firsts, append=len(good)), axis=0)
-        total = np.add.reduceat(np.where(good, readings - each, 0), firsts)
-        mean = found + total / np.maximum(np.add.reduceat(good, firsts), 1)
-        found = np.where(timing.stepped, found, mean)
     low, high = np.fmin.reduceat(readings, firsts), np.fmax.reduceat(readings, firsts)
-    return np.where(high > timing.high, high, np.where(low < timing.low, low, found))
+    single = np.where(high > timing.high, high, np.where(low < timing.low, low, found))
+    if not timing.means:
+        return single
+    # As differences from one of them, equal readings have exactly their own mean.
+    each = np.repeat(found, np.diff(firsts, append=len(good)), axis=0)
+    total = np.add.reduceat(np.where(good, readings - each, 0), firsts)
+    return np.where(timing.stepped, single, found + total / np.add.reduceat(good, firsts).clip(1))
 
 
 def filled_in(timing: Timing, rows: Floats, places: NDArray[np.intp], last: Floats) -> Floats:

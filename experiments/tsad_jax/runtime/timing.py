@@ -30,7 +30,7 @@ ROWS_TO_SHOW_A_PACE = 64
 
 _SLACK, _NEARBY, _MOST_ROWS_TO_A_STEP = 1.1, 0.75, 100
 _FEWER_READINGS, _EARLY, _LOW_STEPS = 2.2, 0.001, 0.4
-_VALUES_OF_A_SENSOR, _QUIET_SPELLS, _BEYOND_CHANCE = 30, 5, 20
+_VALUES_OF_A_SENSOR, _QUIET_SPELLS, _BEYOND_CHANCE = 30, 5, 0.12
 _FEW_VALUES, _FEW_READINGS = 8, 4
 # Shares of the rows
 _OFF_BEAT, _OFTEN, _SOMETIMES = 0.002, 0.3, 0.05
@@ -164,13 +164,14 @@ def held_channels(values: NDArray[Any], names: list[str]) -> dict[str, int]:
     """For each channel that is logged seldom, for how many rows of `values` a reading holds."""
     values, held = values[:TIMES_SAMPLED], {}
     good = np.isfinite(values)
-    logged = good[good.any(axis=1)]  # a row without any reading is an outage
+    logged = good[good.any(axis=1)]  # a row without any reading is an outage, or was lost
     for place in np.flatnonzero(logged.sum(axis=0) < (1 - _SOMETIMES) * len(logged)):
         rows, readings = np.flatnonzero(logged[:, place]), values[good[:, place], place]
         spacings = np.diff(rows)
-        if len(rows) >= _FEW_READINGS and is_even(rows) and (usual := np.median(spacings)) > 1:
-            held[names[place]] = int(READINGS_MISSED * usual)
-        elif len(rows) and (_is_rare(rows, len(logged)) or _changes_only(readings)):
+        slow = len(rows) >= _FEW_READINGS and is_even(rows) and np.median(spacings) > 1
+        if slow and np.mean(spacings > READINGS_MISSED * np.median(spacings)) < _OFF_BEAT:
+            held[names[place]] = int(READINGS_MISSED * np.median(spacings))
+        elif slow or (len(rows) and (_is_rare(rows, len(logged)) or _changes_only(readings))):
             # A set point may rest for any time, but a sensor that is still for too long is dead.
             sensor = len(np.unique(readings)) > _VALUES_OF_A_SENSOR
             held[names[place]] = int(_QUIET_SPELLS * spacings.max()) if sensor else FOR_EVER
@@ -186,9 +187,8 @@ def _is_rare(rows: NDArray[np.intp], total: int) -> bool:
 def _changes_only(readings: NDArray[Any]) -> bool:
     """Whether each reading differs from the last by more than chance has it, as with a deadband."""
     changes = np.abs(np.diff(readings))
-    return len(changes) > 0 and bool(
-        changes.min() * len(changes) > _BEYOND_CHANCE * np.median(changes)
-    )
+    smallest, usual = np.quantile(changes, [0.02, 0.5]) if len(changes) else (0, 0)
+    return bool(smallest > _BEYOND_CHANCE * usual)
 
 
 def _pace(seconds: Floats, good: NDArray[np.bool_]) -> tuple[Floats, bool]:

@@ -72,7 +72,9 @@ class TrainingData:
         grids = [Grid.of(t, x, timing, gap) for t, x in zip(tables, values, strict=True)]
         held = dict.fromkeys(names if timing and timing.phase is not None else (), READINGS_MISSED)
         held |= {name: columns.held[name] for name in names if name in columns.held}
-        held |= held_channels(max((grid.values for grid in grids), key=len), names)
+        longest = max(grids, key=lambda grid: len(grid.values))
+        read = longest.values[longest.places.moments(0, len(longest.values))[0]]
+        held |= {name: max(n, held.get(name, 0)) for name, n in held_channels(read, names).items()}
         held |= known.held if known else given.held if given else {}
         self.columns = dataclasses.replace(
             columns, max_gap=gap, every=every, means=means, held=held

@@ -157,7 +157,17 @@ def timed(stamps, name="time"):
 
 
 @pytest.mark.parametrize(
-    "form", ["%Y%m%d%H%M%S", "%y-%m-%d %H:%M:%S", "%m/%d/%Y %I:%M:%S %p CEST", "%d %b %Y,%H:%M:%S"]
+    "form",
+    [
+        "%Y%m%d%H%M%S",
+        "%y-%m-%d %H:%M:%S",
+        "%m/%d/%Y %I:%M:%S %p CEST",
+        "%d %b %Y,%H:%M:%S",
+        "%Y-%m-%d_%H-%M-%S",
+        "%m.%d.%Y %H:%M",
+        "%FT%T+01:00[Europe/Paris]",
+        "%Y年%m月%d日 %H:%M",
+    ],
 )
 def test_forms_of_time(read, form):
     stamps = pd.date_range("2024-03-30 22:00", periods=300, freq="10min").strftime(form)

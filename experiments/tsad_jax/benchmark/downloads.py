@@ -11,51 +11,56 @@ from typing import NamedTuple
 import pooch
 
 from tsad_common.errors import InputError
+from tsad_common.files import replacing
 from tsad_common.training import Progress
 from tsad_common.validation import refuse_unknown
 from tsad_jax.benchmark.datasets import SMD_FOLDERS
+from tsad_jax.benchmark.download_checks import Check, lines_like, table, zipped
 from tsad_jax.synthetic import write_suite
 
 
 class Download(NamedTuple):
-    """A file that goes to `target` in the data set's folder; a zip file is unpacked there."""
+    """A file that goes to `target` in the data set's folder; a zip file is unpacked there.
+
+    It must have the checksum `sha256` if that is known, and else pass the `check`.
+    """
 
     url: str
     target: str
     sha256: str | None = None
+    check: Check = table
 
 
-def _github(repository: str, path: str, target: str, sha256: str | None = None) -> Download:
-    return Download(f"https://raw.githubusercontent.com/{repository}/{path}", target, sha256)
+_SUMS = Path(__file__).with_name("checksums.txt").read_text("ascii").splitlines()
+_SHA256 = {path: digest for digest, path in map(str.split, _SUMS)}
+_GITHUB = {
+    "tsb-ad-m": "TheDatumOrg/TSB-AD/e7527d853dc44634bc31fc9d2432d4abbcd7b087/Datasets/File_List",
+    "smd": "NetManAIOps/OmniAnomaly/7fb0e0acf89ea49908896bcc9f9e80fcfff6baf4/ServerMachineDataset",
+    "psm": "eBay/RANSynCoders/948e61eb579815ff2a6bce721332d8220d59ca47/data",
+    "skab": "waico/SKAB/b2c0d46c2971dcbfe71e26087b6d231998bb91c2/data",
+}
+
+
+def _github(name: str, target: str, check: Check = table) -> Download:
+    url = f"https://raw.githubusercontent.com/{_GITHUB[name]}/{target}"
+    return Download(url, target, _SHA256.get(f"{name}/{target}"), check)
 
 
 _MACHINES = [f"machine-{g}-{i + 1}.txt" for g, n in ((1, 8), (2, 9), (3, 11)) for i in range(n)]
-_SUMS = Path(__file__).with_name("checksums.txt").read_text("ascii").splitlines()
-_SHA256 = {path: digest for digest, path in map(str.split, _SUMS)}
-_SKAB = "waico/SKAB/b2c0d46c2971dcbfe71e26087b6d231998bb91c2"
-_PSM = "eBay/RANSynCoders/948e61eb579815ff2a6bce721332d8220d59ca47"
+_FILE_LIST, _CAUSES = lines_like(rb"file_name|\w+\.csv"), lines_like(rb"\d+-\d+:[\d,]+")
 
 DATA_SETS = {
     "tsb-ad-m": [
-        Download("https://www.thedatum.org/datasets/TSB-AD-M.zip", "TSB-AD-M.zip"),
-        *(
-            _github("TheDatumOrg/TSB-AD/main", f"Datasets/File_List/{name}", name)
-            for name in ("TSB-AD-M-Eva.csv", "TSB-AD-M-Tuning.csv")
-        ),
+        Download("https://www.thedatum.org/datasets/TSB-AD-M.zip", "TSB-AD-M.zip", check=zipped),
+        *(_github("tsb-ad-m", f"TSB-AD-M-{part}.csv", _FILE_LIST) for part in ("Eva", "Tuning")),
     ],
     "smd": [
-        _github("NetManAIOps/OmniAnomaly/master", f"ServerMachineDataset/{path}", path)
-        for path in (f"{part}/{name}" for part in SMD_FOLDERS for name in _MACHINES)
+        _github("smd", f"{part}/{name}", _CAUSES if part == "interpretation_label" else table)
+        for part in SMD_FOLDERS
+        for name in _MACHINES
     ],
-    "psm": [
-        _github(_PSM, f"data/{name}", name, _SHA256.get(f"psm/{name}"))
-        for name in ("train.csv", "test.csv", "test_label.csv")
-    ],
-    "skab": [
-        _github(_SKAB, f"data/{name}", name, digest)
-        for path, digest in _SHA256.items()
-        if (name := path.removeprefix("skab/")) != path
-    ],
+    "psm": [_github("psm", name) for name in ("train.csv", "test.csv", "test_label.csv")],
+    "skab": [_github("skab", x.removeprefix("skab/")) for x in _SHA256 if x.startswith("skab/")],
 }
 
 _LARGEST_UNPACKED = 20e9
@@ -76,16 +81,34 @@ def get(name: str, out: Path, progress: Progress | None = None) -> Path:
     if name == "synthetic":
         write_suite(folder)
     pooch.get_logger().setLevel("WARNING")
-    for done, (url, target, sha256) in enumerate(downloads := DATA_SETS.get(name, [])):
-        path, meter = folder / target, _Meter(progress, done, len(downloads))
-        fetch = pooch.HTTPDownloader(progressbar=meter, chunk_size=_BYTES_TO_A_READ)
-        try:
-            pooch.retrieve(url, sha256, path.name, path.parent, downloader=fetch)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot get {url}. Run it again to resume. {error}") from error
+    for done, download in enumerate(downloads := DATA_SETS.get(name, [])):
+        _retrieve(
+            download, path := folder / download.target, _Meter(progress, done, len(downloads))
+        )
         if path.suffix == ".zip" and not path.with_suffix("").exists():
             _unpack(path, path.with_suffix(""))
     return folder
+
+
+def _retrieve(download: Download, path: Path, meter: _Meter) -> None:
+    """Make `path` the publisher's file. What is there is replaced only by a sound reply."""
+    url, _, sha256, check = download
+    if sha256 is None and path.is_file() and check(path) is None:
+        return
+    fetch = pooch.HTTPDownloader(progressbar=meter, chunk_size=_BYTES_TO_A_READ)
+    try:
+        if sha256 is not None:
+            pooch.retrieve(url, sha256, path.name, path.parent, downloader=fetch)
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:  # `retrieve` would keep any reply
+            fetch(url, scratch, None)
+            if fault := check(scratch):
+                raise ValueError(f"The reply was not kept: {fault}.")
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot get {url}. {error} Check that a browser can open it, and run this again."
+        ) from error
 
 
 def _unpack(archive: Path, folder: Path) -> None:

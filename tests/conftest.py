@@ -13,16 +13,26 @@ from hypothesis import settings
 
 from tsad_jax import synthetic
 from tsad_jax.cli.main import main
+from tsad_jax.runtime.executables import make_room_for_jit
+from tsad_jax.runtime.program_cache import reuse_compiled_code
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
-jax.config.update("jax_numpy_rank_promotion", "raise")
 # Compiling takes most of the suite's time. `as_a_user` runs fully optimised code.
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_cpu_use_new_xtile_lowering=false"
 )
-jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(100_000)  # tracing makes many objects, and little garbage
+
+
+def set_for_jax(**values):
+    """Set these here and in fresh processes, which can then share what is traced."""
+    for name, value in values.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+set_for_jax(jax_numpy_rank_promotion="raise", jax_traceback_in_locations_limit=0)
 
 
 def pytest_sessionfinish():
@@ -32,27 +42,25 @@ def pytest_sessionfinish():
 @pytest.fixture(autouse=True)
 def room_for_programs():
     """Compiled programs that JAX keeps would use up the memory mappings that Linux allows."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
-        jax.clear_caches()
-        gc.collect()
+    make_room_for_jit()
 
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
-    """Commands under test share compiled code with each other, and not with the user."""
+    """All tests and workers share programs as commands do, and none shares them with the user."""
     folder = tmp_path_factory.getbasetemp()
-    folder = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "compiled"
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-    jax.config.update("jax_compilation_cache_dir", str(folder))
+    folder = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache"
+    set_for_jax(jax_compilation_cache_dir=str(folder))
+    reuse_compiled_code()
+    return folder
 
 
 @pytest.fixture(scope="session")
-def as_a_user(tmp_path_factory):
+def as_a_user(compilation_cache):
     """Runs a command in a fresh process, with a time limit and none of this suite's settings."""
     plain = {name: x for name, x in os.environ.items() if not name.startswith(("JAX_", "XLA_"))}
     plain["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{plain['PATH']}"
-    plain["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    plain["XDG_CACHE_HOME"] = str(compilation_cache)
 
     def run(*command, folder=None, seconds=300, **variables):
         options = {"cwd": folder, "env": plain | variables, "stdout": subprocess.PIPE, "text": True}

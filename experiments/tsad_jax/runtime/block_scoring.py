@@ -42,10 +42,12 @@ class BlockScorer:
 
     def whole(self, rows: NDArray[np.float32], ids: NDArray[np.int32]) -> NDArray[np.float32]:
         """The result for at most `size` rows with their run `ids`, in one call."""
-        if self._program is None:
+        if self._program is None or not self._program.is_loaded:
             with self.seconds.spent("compiling"):
                 shape, own = (self.size, rows.shape[1]), {"skip": self.skip} if self.skip else {}
-                self._program = program(self.function, self.state, shape, config=self.config, **own)
+                self._program = self._program or program(
+                    self.function, self.state, shape, config=self.config, **own
+                )
                 self._program.ready()
         with self.seconds.spent("scoring"):
             return self._program(self.state, rows, ids)[: len(rows)]

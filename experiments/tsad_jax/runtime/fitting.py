@@ -17,6 +17,7 @@ from tsad_common.training import Progress
 from tsad_common.training.checkpoints import Checkpoints
 from tsad_jax.defaults import Batching
 from tsad_jax.registry import method_module
+from tsad_jax.runtime.executables import make_room_for_jit
 from tsad_jax.runtime.programs import Program, Seconds, block_rows, padded, program, round_up
 from tsad_jax.runtime.training_data import TrainingData
 
@@ -91,6 +92,7 @@ class Fitter:
             progress = kept = _Shown(folder, progress)
         rows, ids = padded(data.rows, data.segments(self.config), round_up(len(data.rows)))
         options = options | {"segments": ids, "progress": progress or (lambda *_: None)}
+        make_room_for_jit()
         with self.seconds.spent_fitting():
             result = _fit(start, rows, method=self.method, config=self.config.static(), **options)
             result = jax.device_get(result)

@@ -1,61 +1,71 @@
-"""Keeping programs between commands. JAX keeps what it compiled; this adds what it traced."""
+"""Keeping programs between commands: what JAX compiled, and what it traced."""
 
-import contextlib
 import functools
 import hashlib
 import importlib.metadata
 import importlib.util
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import jax
-import platformdirs
 from jax import export
+from jax._src import compilation_cache
 
 from tsad_common.backend import default_platform, is_plain
-from tsad_common.files import write_whole
 from tsad_common.stored_trees import known_tuples
 from tsad_jax.registry import METHODS
+from tsad_jax.runtime.cache_folder import CacheFolder, default_folder
 
-_HASH_BYTES = 32
-_SECONDS_WORTH_KEEPING = 0.1
-_folder: Path | None = None
+_DEFAULTS = {
+    "jax_compilation_cache_max_size": 1 << 30,
+    "jax_persistent_cache_min_compile_time_secs": 0.1,
+}
+_LIBRARIES = "jax", "jaxlib", "flax", "optax"
+_NO_PART_IN_TRACING = re.compile("cache|_log_|logging")
+_folder: CacheFolder | None = None
 
 
 def reuse_compiled_code() -> None:
-    """Keep programs in the user's cache folder, unless JAX was told of another."""
+    """Keep programs in the user's cache folder, unless JAX's settings say otherwise."""
     global _folder
-    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or platformdirs.user_cache_dir("tsad-jax")
-    with contextlib.suppress(OSError):  # a home that cannot be written only costs time
-        (traced := Path(folder) / "traced").mkdir(parents=True, exist_ok=True)
-        jax.config.update("jax_compilation_cache_dir", folder)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", _SECONDS_WORTH_KEEPING)
-        _folder = traced
+    path = jax.config.values["jax_compilation_cache_dir"] or default_folder()
+    if not _is_enabled() or "://" in path:  # JAX itself serves a bucket
+        return
+    jax.config.update("jax_compilation_cache_dir", path)
+    for name, value in _DEFAULTS.items():
+        if name.upper() not in os.environ:
+            jax.config.update(name, value)
+    # JAX's own store writes in place and never replaces an entry, so a torn one would stay for
+    # good. There is no public way to give it another.
+    compilation_cache.LRUCache = CacheFolder  # type: ignore[assignment, misc]
+    _folder = CacheFolder(path, max_size=jax.config.values["jax_compilation_cache_max_size"])
+    _folder.trim()
 
 
-def tracing_settings() -> tuple[Any, ...]:
-    """What, besides its arguments, decides how a function is traced now."""
-    precision = jax.config.values["jax_default_matmul_precision"]
-    return default_platform(), is_plain(), jax.numpy.result_type(float), precision
+def tracing_settings() -> str:
+    """What, besides its arguments, decides how a function is traced now.
+
+    `jit` itself keys on fewer of JAX's settings. It leaves out some that seldom change within a
+    process, such as the kind of random numbers, but which may differ in the next one.
+    """
+    settings = [x for x in jax.config.values.items() if not _NO_PART_IN_TRACING.search(x[0])]
+    return str((default_platform(), is_plain(), sorted(settings)))
 
 
 def without_tracing(function: Any, arguments: tuple[Any, ...], name: str) -> Any:
     """The jitted `function`, as it was traced for `arguments` of these shapes under this `name`."""
-    if _folder is None:
+    if _folder is None or not _is_enabled():
         return function
     key = f"{name}{arguments}{tracing_settings()}{_code_version()}"
-    path = _folder / hashlib.sha256(key.encode()).hexdigest()
-    try:
-        content = path.read_bytes()
-    except OSError:
-        content = b""
-    if hashlib.sha256(content[_HASH_BYTES:]).digest() != content[:_HASH_BYTES]:
-        content = bytes(export.export(function)(*arguments).serialize())
-        content = hashlib.sha256(content).digest() + content
-        with contextlib.suppress(OSError):
-            write_whole(path, content)
-    return jax.jit(export.deserialize(bytearray(content[_HASH_BYTES:])).call)
+    if (content := _folder.get(key)) is None:
+        _folder.put(key, content := bytes(export.export(function)(*arguments).serialize()))
+    return jax.jit(export.deserialize(bytearray(content)).call)
+
+
+def _is_enabled() -> bool:
+    return jax.config.values["jax_enable_compilation_cache"]
 
 
 @functools.cache
@@ -63,7 +73,7 @@ def _code_version() -> str:
     """A hash of all that tracing depends on, so that an edited checkout traces again."""
     for name, kind in known_tuples().items():
         export.register_namedtuple_serialization(kind, serialized_name=f"tsad_common{name}")
-    versions = [importlib.metadata.version(name) for name in ("jax", "flax", "optax")]
+    versions = [importlib.metadata.version(name) for name in _LIBRARIES]
     digest = hashlib.sha256(str(versions).encode())
     for package in sorted({"tsad_common", *(name.split(".")[0] for name in METHODS.values())}):
         found: Any = importlib.util.find_spec(package)

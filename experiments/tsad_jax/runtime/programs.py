@@ -6,7 +6,6 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -16,13 +15,13 @@ from numpy.typing import NDArray
 from tsad_common.backend import default_platform, only_for
 from tsad_common.chunks import CONTEXTS_TO_A_CHUNK
 from tsad_common.config import MethodConfig
+from tsad_jax.runtime.executables import Executable
 from tsad_jax.runtime.program_cache import tracing_settings, without_tracing
 
 _CELLS_TO_A_BLOCK = 1 << 19
 _ROWS_TO_A_BLOCK = 1 << 15
 _FEWEST_ROWS = 1024
-# A CPU program takes about a thousand memory mappings, and Linux allows a process 65,530.
-_PROGRAMS_KEPT = 24
+_PROGRAMS_KEPT = 256  # besides those of open streams; `executables` decides which stay loaded
 _COMPILING = "/jax/core/compile/"
 
 
@@ -62,34 +61,36 @@ class Seconds:
             self.compiling, self.fitting = self.compiling + seconds, self.fitting - seconds
 
 
-class Program:
-    """A method's `fit`, `score` or `explain`, compiled for series of at most `shape[0]` rows.
-
-    Compiling goes on in the background, so that the next program can be traced meanwhile.
-    """
+class Program(Executable):
+    """A method's `fit`, `score` or `explain`, compiled for series of at most `shape[0]` rows."""
 
     def __init__(
         self, function: Callable[..., Any], first: Any, shape: tuple[int, int], **static: Any
     ) -> None:
-        traced = jax.jit(lambda first, x, ids: function(first, x, segments=ids, **static))
-        given = (
-            first,
-            *map(jax.ShapeDtypeStruct, (shape, shape[:1]), (np.float32, np.int32), strict=True),
-        )
-        with only_for(default_platform()):
-            # Meshes belong to one process, and a user's code may change from one to the next.
-            if "devices" not in static and not static["config"].parts():
-                name = f"{function.__module__}.{function.__name__}{static}"
-                traced = without_tracing(traced, given, name)
-            lowered = traced.lower(*given)
-        self.rows, self.result_shapes = shape[0], lowered.out_info
-        pool = ThreadPoolExecutor(1)
-        self.ready = pool.submit(lowered.compile, static["config"].compiler_options()).result
-        pool.shutdown(wait=False)
+        self.rows = shape[0]
+        lower = functools.partial(_lowered, function, first, shape, static)
+        super().__init__(lower, static["config"].compiler_options())
 
     def __call__(self, first: Any, series: NDArray[np.float32], segments: NDArray[np.int32]) -> Any:
         """The result, in NumPy arrays, for the key or state `first` and `series` once padded."""
         return jax.device_get(self.ready()(first, *padded(series, segments, self.rows)))
+
+
+def _lowered(
+    function: Callable[..., Any], first: Any, shape: tuple[int, int], static: dict[str, Any]
+) -> jax.stages.Lowered:
+    traced = jax.jit(lambda first, x, ids: function(first, x, segments=ids, **static))
+    given = (
+        first,
+        jax.ShapeDtypeStruct(shape, np.float32),
+        jax.ShapeDtypeStruct(shape[:1], np.int32),
+    )
+    with only_for(default_platform()):
+        # Meshes belong to one process, and a user's code may change from one to the next.
+        if "devices" not in static and not static["config"].parts():
+            name = f"{function.__module__}.{function.__name__}{static}"
+            traced = without_tracing(traced, given, name)
+        return traced.lower(*given)
 
 
 def padded(
@@ -116,7 +117,7 @@ def _program(
     structure: Any,
     leaves: Any,
     shape: tuple[int, int],
-    _settings: tuple[Any, ...],
+    _settings: str,
     **static: Any,
 ) -> Program:
     return Program(function, jax.tree.unflatten(structure, leaves), shape, **static)

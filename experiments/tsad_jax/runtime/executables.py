@@ -5,6 +5,7 @@ default, and XLA crashes when they run out. So before anything is loaded, they a
 """
 
 import contextlib
+import functools
 import gc
 import itertools
 import threading
@@ -17,6 +18,8 @@ from typing import Any
 import jax
 from jax.experimental import serialize_executable
 from jax.stages import Compiled, Lowered
+
+from tsad_jax.runtime.program_cache import has_disk_cache
 
 # Shares of the limit. The rest is for what is being compiled, and for the user's own program.
 _CROWDED, _ROOMY = 0.7, 0.65
@@ -37,6 +40,7 @@ class Executable:
     def __init__(self, lower: Callable[[], Lowered], options: dict[str, Any]) -> None:
         self._lower, self._options = lower, options
         self._packed: Callable[[], Compiled] | None = None
+        self._can_pack = False
         self._code: Future[Compiled] | None = None
         self._started()
 
@@ -56,7 +60,7 @@ class Executable:
             if self._packed is None:
                 lowered = self._lower()
                 self.result_shapes = lowered.out_info
-                code = pool.submit(lowered.compile, self._options)
+                code = pool.submit(self._compiled, lowered)
             else:
                 code = pool.submit(self._packed)
             pool.shutdown(wait=False)
@@ -64,8 +68,15 @@ class Executable:
             self._code, _last_used[self] = code, next(_clock)
         return code
 
+    def _compiled(self, lowered: Lowered) -> Compiled:
+        code = lowered.compile(self._options)
+        # Code that XLA loaded from bytes is packed without its kernels, and then fails when it
+        # runs. What may have come from the cache on disk must come from there again.
+        self._can_pack = not has_disk_cache()
+        return code
+
     def _unload(self) -> None:
-        if self._packed is None:
+        if self._packed is None and self._can_pack:
             # What cannot be packed, such as a user's callback to Python, is compiled again.
             with contextlib.suppress(Exception):
                 self._packed = _packed(self.ready())
@@ -83,9 +94,10 @@ def make_room_for_jit() -> None:
 
 def _packed(code: Compiled) -> Callable[[], Compiled]:
     """A way to load `code` from bytes, which take no mappings. It is far quicker than compiling."""
-    parts, executable = serialize_executable.serialize(code), code.runtime_executable()
-    devices = executable.local_devices()  # type: ignore[union-attr]
-    return lambda: serialize_executable.deserialize_and_load(*parts, devices[0].client, devices)
+    content, given, results = serialize_executable.serialize(code)
+    devices = code.runtime_executable().local_devices()  # type: ignore[union-attr]
+    load = serialize_executable.deserialize_and_load
+    return functools.partial(load, content, given, results, devices[0].client, devices)
 
 
 def _make_room() -> None:

@@ -44,6 +44,11 @@ def reuse_compiled_code() -> None:
     _folder.trim()
 
 
+def has_disk_cache() -> bool:
+    """Whether JAX has opened a cache of compiled code, which it does when it first compiles."""
+    return compilation_cache._cache is not None
+
+
 def tracing_settings() -> str:
     """What, besides its arguments, decides how a function is traced now.
 

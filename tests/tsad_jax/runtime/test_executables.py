@@ -18,6 +18,7 @@ MAPS, COUNT = Path("/proc/self/maps"), 30
 
 
 def crowd():
+    jax.config.update("jax_enable_compilation_cache", False)
     traced, counts = [], []
 
     def total(state, x, segments, config):

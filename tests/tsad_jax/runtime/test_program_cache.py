@@ -20,7 +20,7 @@ def cache(tmp_path, monkeypatch):
 
     def product(first, x, segments, config):
         events.append("traced")
-        return x @ first
+        return abs(x @ first)
 
     def note(event, **_):
         events.append(event.rpartition("/")[2])
@@ -30,7 +30,7 @@ def cache(tmp_path, monkeypatch):
         made = Program(product, ONES, ONES.shape, config=pca.Config())
         np.testing.assert_array_equal(made(ONES, ONES, np.zeros(2, np.int32)), 2 * ONES)
         spared = ["tracing"] * ("traced" not in events) + ["compiling"] * ("cache_hits" in events)
-        return SimpleNamespace(spared=spared, text=made.ready().as_text())
+        return SimpleNamespace(spared=spared, text=made.ready().as_text(), program=made)
 
     def set_as_a_user(**settings):
         for name, value in settings.items():
@@ -53,6 +53,12 @@ def test_a_warm_cache_follows_the_precision(cache):
     assert "highest" in cache.run().text
     cache.set(default_matmul_precision=None)
     assert "highest" not in (again := cache.run()).text and len(again.spared) == 2
+
+
+def test_a_program_from_the_cache_can_be_unloaded(cache):
+    cache.run()
+    (warm := cache.run().program)._unload()
+    assert not warm.is_loaded and (warm(ONES, ONES, np.zeros(2, np.int32)) == 2).all()
 
 
 def test_every_setting_that_jit_keys_on_is_in_our_key():

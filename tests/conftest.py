@@ -35,6 +35,21 @@ def set_for_jax(**values):
 set_for_jax(jax_numpy_rank_promotion="raise", jax_traceback_in_locations_limit=0)
 
 
+# Each worker takes a whole file at a time. With the long ones first, the workers end together.
+LONGEST = ["test_contract", "test_manual", "test_user_cases", "test_variants", "test_commands"]
+LONGEST += ["test_released", "test_training", "test_fitting", "test_behaviour"]
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # or xdist starts with the files that have most tests
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
 def pytest_sessionfinish():
     gc.freeze()  # or collecting JAX's objects holds up the exit
 

@@ -41,14 +41,16 @@ def case(request, waves):
         make_config(*request.param, SMALL.get(request.param, {})),
     )
 
-    def fit(train, seed=0, segments=None, rate=None):
+    def fit(train, key=None, segments=None, rate=None):
         ids = np.zeros(len(train), np.int32) if segments is None else segments
         hyper = {name: np.float32(rate or getattr(config, name)) for name in config.traced[:1]}
-        return method.fit(jax.random.key(seed), train, config, segments=ids, hyper=hyper)
+        key = jax.random.key(0) if key is None else key
+        return method.fit(key, train, config, segments=ids, hyper=hyper)
 
     def rows(function, series, segments=None, state=None):
         ids = np.zeros(len(series), np.int32) if segments is None else segments
-        chosen = fitted if state is None else state
+        # In NumPy, a state needs no program of its own for the device that it was loaded to.
+        chosen = jax.device_get(fitted if state is None else state)
         return np.asarray(function(chosen, series, config.frozen(), segments=ids))
 
     train = waves(ROWS)
@@ -188,12 +190,7 @@ def test_training_ignores_padding(case):
 def test_vmapped_seeds_agree_with_a_loop(case):
     # Over many steps, Adam and ReLU's kinks let rounding differences grow.
     config, tolerance = case.config, 1e-2 if case.name == "cyfa" else 1e-3
-    ids, keys = np.zeros(ROWS, np.int32), jax.vmap(jax.random.key)(np.arange(2))
-    hyper = {name: np.float32(getattr(config, name)) for name in config.traced[:1]}
-
-    def fit(key):
-        return case.method.fit(key, case.train, config, segments=ids, hyper=hyper)
-
+    fit, keys = functools.partial(case.fit, case.train), jax.vmap(jax.random.key)(np.arange(2))
     lowered = jax.jit(jax.vmap(fit)).lower(keys)
     # A batch of matrices could hang LAPACK.
     assert not re.search(r"@lapack_.*: \(tensor<\d+x\d+x\d+x", lowered.as_text())
@@ -203,10 +200,11 @@ def test_vmapped_seeds_agree_with_a_loop(case):
     assert infos.ok.all()
     score = jax.vmap(lambda state: case.method.score(state, case.test, config.frozen()))
     assert jax.eval_shape(score, states).shape == (2, LENGTH)
+    states = jax.device_get(states)
     scores = [
         case.score(case.test, state=jax.tree.map(lambda x, i=i: x[i], states)) for i in (0, 1)
     ]
-    looped = [case.score(case.test, state=fit(key)[0]) for key in keys]
+    looped = [case.score(case.test), case.score(case.test, state=fit(keys[1])[0])]
     assert_close(np.stack(scores), np.stack(looped), tolerance)
     assert np.allclose(*looped) == (case.name in ("kda", "knn", "pca"))
 
@@ -246,7 +244,7 @@ def test_failures_are_reported_in_info(case):
 
 def test_training_and_scoring_lower_for_accelerators(case):
     def run(key, train):
-        state, _ = case.method.fit(key, train, case.config, segments=np.zeros(ROWS, np.int32))
+        state, _ = case.fit(train, key=key)
         return case.method.score(state, train, case.config), case.method.explain(
             state, train, case.config
         )

@@ -10,7 +10,7 @@ from tsad_jax.plots import latent_plot
 def test_a_forced_collapse_is_detected(waves):
     forced = {"reconstruction_weight": 0, "prior_weight": 0, "cycle_weight": 10}
     with pytest.raises(FitError, match="collapsed"):
-        Detector("cyfa", settings=forced).fit(waves(1000))
+        Detector("cyfa", settings=forced).fit(waves(2000, 5))
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -26,7 +26,7 @@ def test_constant_channels_and_huge_raw_values(waves, preset):
 
 
 def test_the_latent_plot_shows_a_spread(waves):
-    codes = Detector("cyfa").fit(waves(1000)).embed(waves(500, seed=1))
+    codes = Detector("cyfa").fit(waves(2000, 5)).embed(waves(500, 5, seed=1))
     (dots,) = latent_plot(codes).data
     assert codes.shape == (500, 16) and np.std(dots.x) >= np.std(dots.y) > 0.1
 

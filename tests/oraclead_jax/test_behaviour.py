@@ -7,13 +7,13 @@ import oraclead_jax
 from tsad_jax import Detector, FitError, InputError
 from tsad_jax.plots import deviation_heatmap
 
-NAMES = ["a", "b", "c", "d", "e", "<f>"]
+NAMES = ["a", "b", "c", "d", "<f>"]
 
 
 def plant(rows, seed):
-    """Six wandering channels, of which c follows a."""
+    """Five wandering channels, of which c follows a."""
     rng = np.random.default_rng(seed)
-    x = pd.DataFrame(rng.normal(size=(rows + 50, 6)), columns=NAMES).ewm(span=20).mean()[50:]
+    x = pd.DataFrame(rng.normal(size=(rows + 50, 5)), columns=NAMES).ewm(span=20).mean()[50:]
     return x.assign(c=x["a"] + 0.02 * rng.normal(size=rows)).reset_index(drop=True)
 
 
@@ -57,7 +57,7 @@ def test_the_deviation_matrix_shows_a_cross(detector):
 def test_a_collapsed_fit_is_reported():
     """Attention whose output weights are zero gives every channel the same embedding."""
     settings = {"residual": False, "learning_rate": 0, "epochs": 1, "epoch_steps": 1}
-    run = oraclead_jax.init(jax.random.key(0), np.zeros((300, 6)), oraclead_jax.Config(**settings))
+    run = oraclead_jax.init(jax.random.key(0), np.zeros((300, 5)), oraclead_jax.Config(**settings))
     run.params["encoder"]["attention"]["out"]["kernel"] *= 0
     with pytest.raises(FitError, match="collapsed"):
         Detector("oraclead", settings=settings).fit(plant(300, 0), start=run)

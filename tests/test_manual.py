@@ -3,7 +3,6 @@
 import dataclasses
 import doctest
 import importlib
-import os
 import pkgutil
 import re
 import sys
@@ -18,8 +17,6 @@ from tsad_jax.cli.main import app
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEN_SEEDS = PAGES[0].read_text("utf-8").split("## Ten seeds in one call")[1].split("\n## ")[0]
-# Most pages fit the same few detectors, as commands or from Python.
-WITH_THE_CACHE = "from tsad_jax.runtime import program_cache; program_cache.reuse_compiled_code()\n"
 PACKAGES = "tsad_common", "vace_jax", "oraclead_jax", "cyfa_jax", "tsad_jax"
 FORMULAS = {
     "vace_jax": "velocity_loss fit_gaussian mahalanobis_score spherical_kmeans direction_score",
@@ -37,19 +34,16 @@ def examples(text, language):
     [page for page in PAGES if examples(page.read_text("utf-8"), "(?:sh|python)")],
     ids=lambda page: page.name,
 )
-def test_a_pages_examples_run(page, as_a_user, tmp_path):
+def test_a_pages_examples_run(page, as_a_user, tmp_path, tmp_path_factory):
     text = page.read_text("utf-8").replace(TEN_SEEDS, "")  # the next test runs that example
     as_a_user("bash", "-eo", "pipefail", "-c", examples(text, "sh"), folder=tmp_path)
-    script, quick = examples(text, "python"), {}
+    script = examples(text, "python")
     if page.name == "examples.md":  # each stands by itself
         each = re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)
         assert max(example.count("\n") for example in each) < 30
         script = "\n".join(f"exec({example!r}, {{'__name__': '__main__'}})" for example in each)
-        # The other pages run each of these networks with XLA's optimisations.
-        quick = {name: os.environ[name] for name in ("XLA_FLAGS", "JAX_COMPILATION_CACHE_DIR")}
-    if script:
-        first = "" if page.name == "thresholds.md" else WITH_THE_CACHE  # one page runs without it
-        as_a_user(sys.executable, "-c", first + script, folder=tmp_path, **quick)
+    compiled = str(tmp_path_factory.getbasetemp() / "pages")  # several fit the same detector
+    as_a_user(sys.executable, "-c", script, folder=tmp_path, JAX_COMPILATION_CACHE_DIR=compiled)
     if page.name == "guide.md":
         assert '"channels": ["flow"' in (tmp_path / "live.jsonl").read_text()
 

@@ -27,6 +27,7 @@ from tsad_jax.reading.table import Table, TimeKind, channel_names
 from tsad_jax.registry import make_config, method_module
 from tsad_jax.runtime.block_scoring import BlockScorer, run_ids
 from tsad_jax.runtime.cleaning import CleanRows, Silences, centred
+from tsad_jax.runtime.executables import make_room_for_jit
 from tsad_jax.runtime.grid import Grid
 from tsad_jax.runtime.overrules import Overrules
 from tsad_jax.runtime.programs import Seconds, block_rows, round_up
@@ -205,6 +206,7 @@ class FittedModel:
         padded = np.pad(rows[:], ((0, round_up(len(rows)) - len(rows)), (0, 0)))
         ids, slots = run_ids(grid.starts, 0, len(padded)), grid.places.on_rows(np.arange(len(rows)))
         first, last = int(slots[start - low]), int(slots[-1])
+        make_room_for_jit()
         matrix = function(self.state, padded, self.config, first, last + 1, segments=ids)
         return pd.DataFrame(np.asarray(matrix), index=self.names, columns=self.names)
 

@@ -113,7 +113,9 @@ def latent_plot(codes: ArrayLike, scores: ArrayLike | None = None) -> go.Figure:
     """
     z = np.asarray(codes, np.float64)
     z, every = z - z.mean(axis=0), -(-len(z) // _CODES_DRAWN)
-    x, y = np.pad(z @ np.linalg.eigh(z.T @ z)[1][:, ::-1], ((0, 0), (0, 1)))[::every, :2].T
+    axes = np.linalg.eigh(z.T @ z)[1][:, ::-1]
+    turned = z @ axes
+    x, y = np.pad(turned, ((0, 0), (0, 1)))[::every, :2].T
     marker: dict[str, Any] = {"size": 4, "color": _SCORE}
     if scores is not None:
         marker |= {"color": np.asarray(scores)[::every], "colorbar": {"title": "score"}}

@@ -8,13 +8,13 @@ import pytest
 from tsad_jax import Detector, InputError, auto
 from tsad_jax.baselines import kda
 
-NAMES = ["a", "b", "c", "d"]
+NAMES = ["a", "b", "c", "d", "e"]
 
 
 @pytest.fixture(scope="module")
 def frame(waves):
     def make(rows, seed=0):
-        return pd.DataFrame(waves(rows, 4, seed).astype(float), columns=NAMES)
+        return pd.DataFrame(waves(rows, 5, seed).astype(float), columns=NAMES)
 
     return make
 
@@ -31,7 +31,7 @@ def test_any_length_scores_without_compiling_and_blocks_join_exactly(detector, f
     assert detector.decision_function(long[:96]).shape == (96,)
     for rows in (after + 50, 1003, 33_000):
         part = detector.decision_function(long[:rows])
-        assert part.shape == (rows,) and detector.explain(long[:rows]).shape == (rows, 4)
+        assert part.shape == (rows,) and detector.explain(long[:rows]).shape == (rows, 5)
         np.testing.assert_allclose(part[:-after], scores[:rows][:-after], rtol=1e-5)
     whole = auto.score(detector.state_, long.to_numpy() - detector.centre_, detector.config_)
     np.testing.assert_allclose(scores, whole, rtol=1e-3)
@@ -100,12 +100,12 @@ def test_alarm_rules_and_labelled_validation_data(frame, tmp_path):
         (lambda _: Detector().fit("data.csv"), "array or a DataFrame"),
         (lambda _: Detector(sigmas=-1), "sigmas must be a finite number of at least 0"),
         (lambda _: Detector(sigmas=3, false_alarm_rate=0.1), "not both"),
-        (lambda _: Detector().predict(np.zeros((500, 4))), "no model yet"),
+        (lambda _: Detector().predict(np.zeros((500, 5))), "no model yet"),
         (lambda d: d.set_params(min_duration=0), "min_duration must be a whole number"),
-        (lambda d: d.embed(np.zeros((500, 4))), "auto has no embed"),
-        (lambda d: d.deviation_matrix(np.zeros((500, 4)), 0), "auto has no deviation_matrix"),
-        (lambda d: d.predict(np.zeros((500, 3))), "4 channels, but the data has 3"),
-        (lambda d: d.predict(np.zeros((23, 4))), "at least 24 .* 23 were given"),
+        (lambda d: d.embed(np.zeros((500, 5))), "auto has no embed"),
+        (lambda d: d.deviation_matrix(np.zeros((500, 5)), 0), "auto has no deviation_matrix"),
+        (lambda d: d.predict(np.zeros((500, 3))), "5 channels, but the data has 3"),
+        (lambda d: d.predict(np.zeros((23, 5))), "at least 24 .* 23 were given"),
     ],
 )
 def test_mistakes(detector, use, message):

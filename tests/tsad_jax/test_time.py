@@ -278,7 +278,11 @@ def test_an_hours_file_is_judged_by_shorter_windows(pump, auto):
 @quietly
 @pytest.mark.parametrize("method", ["auto", "cyfa"])
 def test_a_run_too_short_is_not_judged_unless_it_is_wild(pump, method, watch, tsad, tmp_path):
-    detector, rows = Detector(method).fit(pump()), pump(np.r_[0:300, 400:410, 500:510, 600:900])
+    plant = pump().assign(aux2=pump(seed=1)["aux"])  # the shape that other tests have compiled
+    detector, rows = (
+        Detector(method).fit(plant),
+        plant.iloc[np.r_[0:300, 400:410, 500:510, 600:900]],
+    )
     rows.iloc[310:320, 0] = 99999
     with pytest.warns(UserWarning, match="20 rows.*not judged"):
         scores = detector.decision_function(rows)

@@ -15,7 +15,7 @@ from tsad_jax.exporting import exported
 from tsad_jax.registry import METHODS, make_config
 from tsad_jax.runtime.training_data import TrainingData
 
-NAMES = ["a", "b", "c", "d"]
+NAMES = ["a", "b", "c", "d", "e"]
 TUNED = ["auto", "vace", "oraclead", "cyfa"]
 every = pytest.mark.parametrize("method", METHODS)
 tuned = pytest.mark.parametrize("method", TUNED)
@@ -25,7 +25,7 @@ tuned = pytest.mark.parametrize("method", TUNED)
 def frame(waves):
     def make(rows, seed=0):
         index = pd.date_range("2024-01-01", periods=rows, freq="min")
-        return pd.DataFrame(waves(rows, 4, seed).astype(float), index, NAMES)
+        return pd.DataFrame(waves(rows, 5, seed).astype(float), index, NAMES)
 
     return make
 
@@ -138,7 +138,9 @@ def test_spikes_in_the_middle_and_in_the_last_row(fitted, frame, method):
 def test_offsets_and_units_do_not_matter(fitted, frame, method):
     train, test = frame(2000), frame(1000, 1)
     test.iloc[400:450, 0] += 2
-    train_x, test_x = (x.to_numpy() * [1, 1e-6, 1e4, 1] + [1e9, 0, 0, -273] for x in (train, test))
+    train_x, test_x = (
+        x.to_numpy() * [1, 1e-6, 1e4, 1, 1] + [1e9, 0, 0, -273, 0] for x in (train, test)
+    )
     kept = test_x.copy()
     alarms = Detector(method).fit(train_x).predict(test_x)
     assert np.mean(alarms != fitted(method).predict(test)) < 0.005 and alarms[400:450].any()
@@ -147,7 +149,7 @@ def test_offsets_and_units_do_not_matter(fitted, frame, method):
 
 @every
 def test_missing_and_infinite_cells_are_named_and_filled_from_the_past(frame, method):
-    holes = np.random.default_rng(0).random((2000, 4)) < 0.02
+    holes = np.random.default_rng(0).random((2000, 5)) < 0.02
     train, test = frame(2000).mask(holes).assign(d=np.nan), frame(500, 1).assign(d=0.0)
     test.iloc[[100, 101], 1], test.iloc[300, 2] = np.nan, np.inf
     with pytest.warns(UserWarning, match=r"'d' \(2000 of 2000\)"):
@@ -177,7 +179,7 @@ def test_a_constant_channel_that_moves_and_a_live_one_that_freezes(frame, method
 def test_two_channels_that_part_while_in_range(method):
     def plant(rows, seed):
         rng = np.random.default_rng(seed)
-        x = pd.DataFrame(rng.normal(size=(rows + 50, 4)), columns=NAMES).ewm(span=20).mean()[50:]
+        x = pd.DataFrame(rng.normal(size=(rows + 50, 5)), columns=NAMES).ewm(span=20).mean()[50:]
         return x.assign(c=x["a"] + 0.02 * rng.normal(size=rows)).reset_index(drop=True)
 
     test = plant(1500, 1)

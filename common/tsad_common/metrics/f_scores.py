@@ -84,7 +84,8 @@ def _affiliation_precision(
     halves = np.diff(2 * borders).astype(int)
     zone, x = np.repeat(np.arange(len(events)), halves), np.arange(2 * len(levels)) / 2 + 0.25
     start, stop, size = (np.repeat(v, halves) for v in (*events.T, np.diff(borders)))
-    room = np.repeat(np.minimum(events[:, 0] - borders[:-1], borders[1:] - events[:, 1]), halves)
+    before, after = events[:, 0] - borders[:-1], borders[1:] - events[:, 1]
+    room = np.minimum(before, after).repeat(halves)
     gap = np.maximum(start - x, x - stop)
     chance = np.where(gap < 0, 1, 1 - (stop - start + np.minimum(gap, room) + gap) / size)
     bins = zone * (count + 1) + np.repeat(levels, 2)
@@ -104,7 +105,9 @@ def _affiliation_recall(runs: Indices, events: Indices, borders: Floats) -> floa
     )
     low, high, left, right = borders[event], borders[event + 1], quiet_from[gap], quiet_to[gap]
     start, stop = np.maximum(left, events[event, 0]), np.minimum(right, events[event, 1])
-    middle = np.where(left <= low, start, np.where(right >= high, stop, (left + right) / 2))
+    middle = (left + right) / 2
+    middle = np.where(right >= high, stop, middle)
+    middle = np.where(left <= low, start, middle)
     middle = middle.clip(start, stop)
 
     def nearer(a: Floats, b: Floats, room: Floats) -> Floats:

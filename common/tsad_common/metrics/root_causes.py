@@ -45,7 +45,8 @@ def match_to_labels(causes: Sequence[Cause], labels: ArrayLike) -> list[Cause]:
     """Give each cause the rows of the labelled event that it overlaps most, if it overlaps any."""
     events, matched = find_events(labels), []
     for cause in causes:
-        overlap = np.minimum(events[:, 1], cause.stop) - np.maximum(events[:, 0], cause.start)
+        ends, begins = np.minimum(events[:, 1], cause.stop), np.maximum(events[:, 0], cause.start)
+        overlap = ends - begins
         start, stop = events[overlap.argmax()] if (overlap > 0).any() else cause[:2]
         matched.append(Cause(int(start), int(stop), cause.channels))
     return matched

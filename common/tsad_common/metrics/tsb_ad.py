@@ -233,7 +233,8 @@ def _rows_beside_events(
     rows = np.flatnonzero(~truth)
     after = np.searchsorted(starts, rows)
     past, coming = np.r_[-np.inf, -np.inf, ends], np.r_[starts, np.inf, np.inf]
-    nearest = np.minimum(rows - past[after + 1], coming[after] - rows)
+    since, until = rows - past[after + 1], coming[after] - rows
+    nearest = np.minimum(since, until)
     close = np.flatnonzero(nearest <= reach)
     close = close[np.argsort(nearest[close])]
     rows, after = rows[close], after[close]

@@ -55,7 +55,12 @@ def time_columns(
     days = [name for name in found if _is_day(frame[name])]
     clocks = [name for name in found if re.match(r"\d?\d:\d\d", _first_cell(frame[name]))]
     clocks += [name for name in free if days and _is_numeric_clock(frame[name])]
-    if days and clocks:
+    whole = [n for n in found if n not in (*days, *clocks) and holds_dates(frame[n])]
+    if (
+        days
+        and clocks
+        and not any(_count(frame[n]) >= max(_count(frame[clocks[0]]), 2) for n in whole)
+    ):
         return days[0], clocks[0]
     return (_finest(frame, found),) if found else ()
 

@@ -116,6 +116,9 @@ FORMS = {
     "batches and weekdays": lambda x: x.assign(
         what=[f"B{i // 40}" for i in range(300)], day=["Mon", "Tue", "Mon"] * 100
     ).to_csv(),
+    "a date of service and hours of running": lambda x: x.assign(
+        serviced="2024-01-05", uptime=[f"{m // 60 % 3}:{m % 60:02}" for m in MINUTES]
+    ).to_csv(),
     "long, twice": lambda x: pd.concat([long_form(x)] * 2).to_csv(index=False),
 }
 

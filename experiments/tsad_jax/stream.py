@@ -235,8 +235,12 @@ class Stream:
     def _take(self, placed: Placed) -> None:
         """Hold the next rows of the grid, filled and centred."""
         first = self._resampler.memory.rows - len(placed.values) - len(self._rows)
-        self._starts = np.union1d(self._starts, placed.starts - first)
-        self._slots, self._own = np.r_[self._slots, placed.slots], np.r_[self._own, placed.own]
+        if len(placed.starts):
+            self._starts = np.union1d(self._starts, placed.starts - first)
+        self._slots, self._own = (
+            np.append(self._slots, placed.slots),
+            np.append(self._own, placed.own),
+        )
         if conflicts := self._resampler.conflicts:
             fresh = np.flatnonzero(self._replays.originals < 0)
             before = self._resampler.memory.placed - len(self._slots)
@@ -245,7 +249,8 @@ class Stream:
         if len(placed.values):
             whole = filled(placed.values, self._last)
             self._silences.count(placed.values, complete=whole is placed.values)
-            self._silences.warn()
+            if whole is not placed.values:
+                self._silences.warn()
             self._rows = np.concatenate([self._rows, centred(whole, self._model.centre)])
             self._last = np.array(whole[-1], np.float64)
 
@@ -265,7 +270,7 @@ class Stream:
             return self._model.judged(name, self._rows, self._starts, first, first + count, scorer)
 
         # A row may share the results of the last one that was scored before, whose slot is -1.
-        scores = np.r_[run("score") if count else [], self._last_score].astype(np.float32)
+        scores = np.append(run("score") if count else [], self._last_score).astype(np.float32)
         fresh = np.flatnonzero(self._replays.originals < 0)
         results = self._replays.spliced(places.on_rows(scores), self.scored)
         self.stamps, self._waiting = self._waiting[: len(results)], self._waiting[len(results) :]

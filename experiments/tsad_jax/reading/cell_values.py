@@ -58,6 +58,29 @@ class Cells:
 
     def of_row(self, names: Sequence[str], cells: Sequence[str]) -> list[float]:
         """The values of one line's cells. Raises `ValueError` if one cannot be read."""
+        if not self.states:
+            return self._plain(cells) or self._one_by_one(names, cells)
+        others = [cell for name, cell in zip(names, cells, strict=True) if name not in self.states]
+        if not (plain := self._plain(others)[::-1]):
+            return self._one_by_one(names, cells)
+        return [
+            self._value(name, cell.strip(), None, set()) if name in self.states else plain.pop()
+            for name, cell in zip(names, cells, strict=True)
+        ]
+
+    def _plain(self, cells: Sequence[str]) -> list[float]:
+        """A quick way for cells that are all bare numbers with the known mark; otherwise none."""
+        line, mark = "\n".join(cells), self.marks.common
+        if any(sign in line for sign in ".,_" if sign != mark):
+            return []
+        try:
+            return [
+                float(cell or "nan") for cell in line.replace(",", ".").split("\n")[: len(cells)]
+            ]
+        except ValueError:
+            return []
+
+    def _one_by_one(self, names: Sequence[str], cells: Sequence[str]) -> list[float]:
         trimmed = [cell.strip() for cell in cells]
         numbers = [self._numbers(name, [x])[0] for name, x in zip(names, trimmed, strict=True)]
         values, words = [], dict[str, set[str]]()

@@ -69,8 +69,9 @@ class Columns:
         for field in ("label", "group"):
             if (name := getattr(self, field)) is not None:
                 object.__setattr__(self, field, str(name).strip())
-        checked("dates", self.dates, Dates | None)
-        checked("decimal", self.decimal, Decimal | None)
+        for field, kind in (("dates", Dates), ("decimal", Decimal)):
+            if (value := getattr(self, field)) is not None:
+                checked(field, value, kind)
         if self.max_gap is not None and not (isinstance(self.max_gap, Real) and self.max_gap > 0):
             raise InputError(f"The longest gap must be a number above 0, not {self.max_gap!r}.")
         if self.every is not None:

@@ -72,7 +72,10 @@ class LineParser:
             return Table(np.array(rows), None, index, columns=columns)
         # One line cannot show the order of day and month; that of training is the likeliest.
         names = self._found.time or ()
-        index = stamps(pd.DataFrame(times, columns=names), names)
+        if len(names) == 1:
+            index = pd.Index([time for (time,) in times])
+        else:
+            index = stamps(pd.DataFrame(times, columns=names), names)
         order = self.given.dates or self.fitted.dates or "month-first"
         dated = "dat" in plain(names[0])
         seconds = as_seconds(index, self.given.dates, order, dated)[0]

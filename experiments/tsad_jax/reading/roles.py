@@ -68,9 +68,9 @@ def find_roles(frame: pd.DataFrame, named: bool, given: Columns, fitted: Columns
         rest = [name for name in rest if name not in why]
         why |= {name: "text" for name in rest if kind_of(frame[name]) == "text"}
         channels = tuple(name for name in rest if name not in why)
-    if not given.group and not given.channels:
-        unknown = [name for name in rest if name not in (known or ())]
-        refuse_machines(*with_times(frame, times), [] if given.time == () else unknown)
+    unknown = [name for name in rest if name not in (known or ())]
+    if unknown and not given.group and not given.channels and given.time != ():
+        refuse_machines(*with_times(frame, times), unknown)
     if given.time is None and not given.channels:
         refuse_other_clocks(frame, times, list(why))
     warn_of_left_out(why)

@@ -72,7 +72,8 @@ def times_in_index(frame: pd.DataFrame) -> bool:
     index = frame.index.to_series()
     if not (is_time(index) or (index.dtype.kind == "f" and runs(index))):
         return False
-    dated = (column for _, column in frame.items() if holds_dates(column))
+    others = (frame.iloc[:, i] for i, kind in enumerate(frame.dtypes) if kind.kind not in "fiub")
+    dated = filter(holds_dates, others)
     return not any(_count(column) > max(_count(index) / 2, 1) for column in dated)
 
 

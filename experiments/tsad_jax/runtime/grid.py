@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from tsad_common.alarms.tracking import AlarmRules
 from tsad_jax.reading.spilled_rows import SpilledRows
 from tsad_jax.reading.table import Table
-from tsad_jax.runtime.resampling import Resampler, joined, warn_of_conflicts
+from tsad_jax.runtime.resampling import ON_TIME, Resampler, joined, warn_of_conflicts
 from tsad_jax.runtime.timing import Timing
 
-_CELLS_TO_A_PIECE = 1 << 20
-_ON_TIME, _MANY_LOST = 0.1, 0.1
+_CELLS_TO_A_PIECE = 1 << 18
+_MANY_LOST = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,9 +64,9 @@ class Places:
     @functools.cached_property
     def _moments(self) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
         rows = np.flatnonzero(self.own)
-        firsts = np.flatnonzero(np.diff(self.slots[rows], prepend=-np.inf))
-        lasts = np.r_[firsts[1:], len(rows)][: len(firsts)] - 1
-        return self.slots[rows[firsts]], rows[firsts], rows[lasts]
+        slots, edges = self.slots[rows], np.ones(len(rows) + 1, bool)
+        edges[1:-1] = slots[1:] != slots[:-1]
+        return slots[edges[:-1]], rows[edges[:-1]], rows[edges[1:]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,4 +115,4 @@ def _is_on_time(seconds: NDArray[np.float64], interval: float, max_gap: float | 
     """Whether every row is where the grid has it anyway."""
     lateness = np.arange(len(seconds), dtype=float)
     lateness -= (seconds - seconds[0]) / interval
-    return bool(np.abs(lateness).max() < _ON_TIME) and 2 * interval < (max_gap or np.inf)
+    return bool(np.abs(lateness).max() < ON_TIME) and 2 * interval < (max_gap or np.inf)

@@ -38,7 +38,7 @@ class Overrules:
         self, results: NDArray[np.float32], rows: Any, starts: NDArray[np.intp], first: int
     ) -> NDArray[np.float32]:
         """The scores [N] or blame [N, C] of the clean `rows` from `first` on, as they stand."""
-        short_runs = np.diff(starts, append=len(rows)) < self.min_rows
+        short_runs = np.append(starts[1:], len(rows)) - starts < self.min_rows
         if not short_runs.any() and np.isnan(self.unseen).all():
             return results
         results = results.copy()

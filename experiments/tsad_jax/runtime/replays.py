@@ -37,7 +37,7 @@ class Replays:
                 same = (earlier[:, 0] == seconds[row]) & (earlier[:, 1] == digests[row])
                 originals[row] = earlier[same.argmax(), 2] if same.any() else -1
             self.seen = seen[-ROWS_REMEMBERED:].copy()
-        self.originals = np.r_[self.originals, originals]
+        self.originals = np.append(self.originals, originals)
         return originals >= 0
 
     def spliced(self, new: NDArray[np.float32], first: int) -> NDArray[np.float32]:
@@ -45,7 +45,7 @@ class Replays:
         fresh = np.flatnonzero(self.originals < 0)
         count = fresh[len(new)] if len(fresh) > len(new) else len(self.originals)
         originals, self.originals = self.originals[:count], self.originals[count:]
-        scores = np.r_[self.scores, np.zeros(count, np.float32)]
+        scores = np.append(self.scores, np.zeros(count, np.float32))
         scores[len(self.scores) + fresh[: len(new)]] = new
         for row in np.flatnonzero(originals >= 0):
             scores[len(self.scores) + row] = scores[len(self.scores) + originals[row] - first]

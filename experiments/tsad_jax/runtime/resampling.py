@@ -14,6 +14,9 @@ from tsad_jax.runtime.slots import Slots, filled_in, pooled, slots_by_bins, slot
 from tsad_jax.runtime.timing import Timing
 
 _HOUR = 3600.0
+ON_TIME = 0.1
+"""A row within this many intervals of its slot is surely in its place."""
+
 _SLOW_STEPS, _SLOW = 8, 1.3
 _LONGEST_HOLD = 1000
 _ROWS_TO_A_STUCK_CLOCK = 10_000
@@ -95,6 +98,8 @@ class Resampler:
         steps, breaks = self._steps(seconds, self.max_gap)
         if timing is None:
             return self._as_they_are(values, np.flatnonzero(breaks))
+        if not breaks.any() and (placed := self._if_on_time(timing, values, steps)):
+            return placed
         parts, cuts = [], np.union1d(np.flatnonzero(breaks), [0, len(values)])
         for start, stop in itertools.pairwise(cuts):
             if breaks[start]:
@@ -104,7 +109,8 @@ class Resampler:
                 positions = now.position + np.cumsum(steps[start:stop]) / timing.interval
             else:
                 positions = (seconds[start:stop] - timing.phase) / timing.interval
-            now.position, rows = float(positions[-1]), np.c_[positions, values[start:stop]]
+            rows = np.column_stack([positions, values[start:stop]])
+            now.position = float(positions[-1])
             now.held = rows if now.held is None else np.concatenate([now.held, rows])
             limit = _ROWS_TO_A_STUCK_CLOCK * timing.crowd
             stuck = len(now.held) > limit and now.held[-int(limit), 0] == now.position
@@ -121,6 +127,21 @@ class Resampler:
         self.memory.placed += len(values)
         slots = np.arange(first, self.memory.rows)
         return Placed(values, first + starts, slots, np.ones(len(values), bool))
+
+    def _if_on_time(self, timing: Timing, values: NDArray[Any], steps: Floats) -> Placed | None:
+        """A quick way for rows that each come when the next slot is due."""
+        now = self.memory
+        waiting = now.held is not None and len(now.held)
+        if timing.phase is not None or now.anchor is None or waiting:
+            return None
+        positions = now.position + np.cumsum(steps) / timing.interval
+        lateness = np.append(positions - np.arange(1, len(steps) + 1), now.anchor[0]) - now.slot
+        if np.abs(lateness).max() > ON_TIME:
+            return None
+        now.position, now.slot = float(positions[-1]), now.slot + len(steps)
+        now.anchor = np.append(now.position, values[-1])
+        now.last = now.anchor[1:]
+        return self._as_they_are(values, np.zeros(0, np.intp))
 
     def _steps(self, seconds: Floats, max_gap: float) -> tuple[Floats, NDArray[np.bool_]]:
         """The time since the row before, and whether a run begins with each row."""
@@ -155,7 +176,7 @@ class Resampler:
         count = len(found.slots)
         self.conflicts += (now.placed + np.flatnonzero(conflicts[:count])).tolist()
         now.placed += count
-        now.held = np.c_[positions, values][count + 1 :]
+        now.held = np.column_stack([positions[count + 1 :], values[count + 1 :]])
         if not count:
             return self._as_they_are(none, np.zeros(0, np.intp))
         used = np.flatnonzero(found.own)
@@ -166,7 +187,9 @@ class Resampler:
         steps[(steps > STEPS_TO_A_GAP) & (timing.phase is None)] = 1
         slots, grid = now.rows - 1 + np.cumsum(steps), none
         if len(used):
-            readings = pooled(timing, found.readings[used], firsts)
+            readings = pooled(
+                timing, found.readings if found.own.all() else found.readings[used], firsts
+            )
             places = slots[used[firsts]] - now.rows
             grid = filled_in(timing, readings, places, readings[0] if begins else now.last)
             now.last = grid[-1].copy()
@@ -178,13 +201,15 @@ class Resampler:
 
 def joined(parts: list[Placed]) -> Placed:
     """Consecutive `parts` as one."""
-    return Placed(*map(np.concatenate, zip(*parts, strict=True)))
+    return parts[0] if len(parts) == 1 else Placed(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def clock_changes(seconds: Floats, steps: Floats, interval: float) -> NDArray[np.int_]:
     """1 where a clock was put back an hour before a row, and -1 where it was put forward."""
     odd = np.flatnonzero(np.abs(np.abs(steps - interval) - _HOUR) < interval / 2)
     changes = np.zeros(len(steps), int)
+    if not len(odd):
+        return changes
     # Lost or repeated rows can look the same, unless the time goes back.
     sure = (steps[odd] < -interval / 2) | _when_clocks_change(seconds[odd])
     changes[odd] = -np.sign(steps[odd] - interval) * sure

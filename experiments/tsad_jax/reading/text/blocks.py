@@ -16,7 +16,7 @@ def blocks_of(stream: IO[bytes]) -> Iterator[bytes]:
     """The blocks that are not blank. They hold whole lines and, if possible, whole quoted cells."""
     rest = b""
     while more := stream.read(BLOCK_BYTES):
-        block = rest + more
+        block = b"".join([rest, more, stream.readline(LONGEST_LINE + 2)])
         require_short_lines(block)
         end = _end_of_rows(block) if len(more) >= BLOCK_BYTES else len(block)
         block, rest = block[:end], block[end:]

@@ -102,7 +102,10 @@ def _parse(content: bytes, dialect: Dialect, decimal: str, verbatim: str | None)
         cause = str(error).removeprefix("CSV parse error: ")[:_CHARACTERS_SHOWN]
         raise InputError(f"There is a broken or cut-off line. {cause}") from error
     for name in frame.select_dtypes("str"):  # in text, NA may be the name of a machine or a tag
-        if (empty := frame[name].isin(MISSING if name in times else ["", " "])).any():
+        words = MISSING if name in times else ["", " "]
+        if frame[name].str.len().min() > max(map(len, words)):
+            continue
+        if (empty := frame[name].isin(words)).any():
             frame[name] = frame[name].mask(empty)
     return _without_headers(frame, dialect.header) if any(header) else frame
 
@@ -113,6 +116,8 @@ def _without_headers(frame: pd.DataFrame, header: Any) -> pd.DataFrame:
     if (first := frame.iloc[:, place]).dtype.kind in "iuf":
         return frame
     repeats = first.isin([f"{mark}{name}" for name in header if name for mark in ("", "\ufeff")])
+    if not repeats.any():
+        return frame
     for row in frame[repeats].drop_duplicates().to_numpy():
         names = [cell.strip(" \ufeff") if isinstance(cell, str) else "" for cell in row]
         if names != header and sorted(names) == sorted(header):

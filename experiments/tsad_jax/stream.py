@@ -29,7 +29,7 @@ from tsad_jax.runtime.timing import ROWS_TO_SHOW_A_PACE
 
 FORMAT_VERSION = 2
 _EVENTS_KEPT = 1000
-_FEW_CALLS, _FEW_TIMES = 8, 4
+_FEW_CALLS, _FEW_TIMES = 8, 6
 _STEPS_TO_THE_LOOK_AHEAD = 16
 
 
@@ -66,10 +66,8 @@ class Stream:
         self.tracker = Tracker(model.rules)
         small = max(sum(config.context) + config.phase + self._step - 1, config.min_rows)
         self._scorers = {f: (model.scorer(f, small), model.scorer(f)) for f in ("score", "explain")}
-        self._kept, self._resampler = (
-            self._before + config.phase,
-            Resampler(model.grid_timing, model.max_gap),
-        )
+        self._kept = self._before + config.phase
+        self._resampler = Resampler(model.grid_timing, model.max_gap)
         self._events: collections.deque[Event] = collections.deque(maxlen=_EVENTS_KEPT)
         # Rows of the grid: those that are held, and the first of each run among them.
         self._rows = np.zeros((0, len(model.centre)), np.float32)
@@ -223,24 +221,19 @@ class Stream:
     def _past_midnights(self, table: Table) -> NDArray[np.float64] | None:
         """The times of `table`. Times of day begin anew in each piece, so they get their day."""
         seconds, latest = table.seconds, self._resampler.memory.time
-        if (
-            seconds is None
-            or latest is None
-            or table.time_kind != "seconds"
-            or not seconds[0] < DAY
-        ):
+        if seconds is None or latest is None or not seconds[0] < DAY:
             return seconds
-        return seconds + DAY * np.round((latest - seconds[0]) / DAY)
+        return seconds + DAY * np.round((latest - seconds[0]) / DAY) * (
+            table.time_kind == "seconds"
+        )
 
     def _take(self, placed: Placed) -> None:
         """Hold the next rows of the grid, filled and centred."""
         first = self._resampler.memory.rows - len(placed.values) - len(self._rows)
         if len(placed.starts):
             self._starts = np.union1d(self._starts, placed.starts - first)
-        self._slots, self._own = (
-            np.append(self._slots, placed.slots),
-            np.append(self._own, placed.own),
-        )
+        self._slots = np.append(self._slots, placed.slots)
+        self._own = np.append(self._own, placed.own)
         if conflicts := self._resampler.conflicts:
             fresh = np.flatnonzero(self._replays.originals < 0)
             before = self._resampler.memory.placed - len(self._slots)
@@ -270,7 +263,7 @@ class Stream:
             return self._model.judged(name, self._rows, self._starts, first, first + count, scorer)
 
         # A row may share the results of the last one that was scored before, whose slot is -1.
-        scores = np.append(run("score") if count else [], self._last_score).astype(np.float32)
+        scores = np.concatenate([run("score") if count else [], [self._last_score]], dtype="f4")
         fresh = np.flatnonzero(self._replays.originals < 0)
         results = self._replays.spliced(places.on_rows(scores), self.scored)
         self.stamps, self._waiting = self._waiting[: len(results)], self._waiting[len(results) :]

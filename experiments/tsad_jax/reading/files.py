@@ -55,6 +55,7 @@ def read_tables(
         marks = DecimalMarks(given.decimal if given else None)
         pieces = _pieces(path, encoding, marks, given and given.group)
         tables = as_tables(pieces, given, fitted, marks=marks)
+        pa.default_memory_pool().release_unused()  # or it adds to the peak of compiling
         if not any(map(len, tables.values())):
             raise InputError("There are no rows of numbers below the header.")
         return tables
@@ -108,7 +109,10 @@ def _pieces(
             raise InputError("There are no rows.")
         rows = _CELLS_TO_A_PIECE // len(file.schema)
         for batch in file.iter_batches(rows):
-            frame = batch.to_pandas()
+            try:
+                frame = batch.to_pandas()
+            except TypeError as error:
+                raise InputError(f"The types of its columns are damaged: {error}") from error
             numbered = frame.index.names == [None] and frame.index.dtype.kind in "iu"
             yield frame.reset_index(drop=numbered)
     elif suffix in (".xlsx", ".xlsm"):

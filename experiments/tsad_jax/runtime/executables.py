@@ -5,9 +5,11 @@ default, and XLA crashes when they run out. So before anything is loaded, they a
 """
 
 import contextlib
+import ctypes
 import functools
 import gc
 import itertools
+import platform
 import threading
 import weakref
 from collections.abc import Callable
@@ -69,7 +71,9 @@ class Executable:
         return code
 
     def _compiled(self, lowered: Lowered) -> Compiled:
+        _return_freed_memory()
         code = lowered.compile(self._options)
+        _return_freed_memory()
         # Code that XLA loaded from bytes is packed without its kernels, and then fails when it
         # runs. What may have come from the cache on disk must come from there again.
         self._can_pack = not has_disk_cache()
@@ -90,6 +94,12 @@ def make_room_for_jit() -> None:
     with _lock:
         _make_room()
         _jit_holds_code = True
+
+
+def _return_freed_memory() -> None:
+    """Compiling takes up to a gigabyte in small pieces, which glibc keeps once they are freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _packed(code: Compiled) -> Callable[[], Compiled]:

@@ -139,7 +139,7 @@ class Resampler:
         if np.abs(lateness).max() > ON_TIME:
             return None
         now.position, now.slot = float(positions[-1]), now.slot + len(steps)
-        now.anchor = np.append(now.position, values[-1])
+        now.anchor = np.concatenate([positions[-1:], values[-1]])
         now.last = now.anchor[1:]
         return self._as_they_are(values, np.zeros(0, np.intp))
 

@@ -121,10 +121,8 @@ class Timing:
         step = (is_even(seconds) and usual_step(seconds)) or float(np.quantile(steps, _LOW_STEPS))
         if step > self.slowest:  # times may be written coarsely
             step /= np.median(np.unique(seconds[:TIMES_SAMPLED], return_counts=True)[1])
-        own, ours = (
-            in_words(step, kind == "seconds"),
-            in_words(self.interval, self.kind == "seconds"),
-        )
+        own = in_words(step, kind == "seconds")
+        ours = in_words(self.interval, self.kind == "seconds")
         if kind != self.kind and not 1 / _SLACK < step * self.crowd / self.interval < _SLACK:
             kinds = {"seconds": "dates or times of day", "numbers": "plain numbers"}
             raise InputError(

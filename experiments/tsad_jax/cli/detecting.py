@@ -19,6 +19,7 @@ from tsad_jax.cli.watching import watch_lines
 from tsad_jax.detector import Detector
 from tsad_jax.exporting import exported, jax_versions, needs_float64
 from tsad_jax.findings import Findings
+from tsad_jax.outputs.changes import Change
 from tsad_jax.outputs.single_files import require_export, require_state
 from tsad_jax.reading.file_names import train_rows_in_name
 from tsad_jax.reading.frames import ONE_SERIES, as_table
@@ -83,13 +84,20 @@ def fit(given: options.Fit) -> None:
     checkpoints, machines = _checkpoints(given.out), reader.machines(given.train)
     checks = reader.machines(filter(None, [given.validation]), roles_in(machines))
     models = {name: model_folder(given.out, name) for name in machines}
+    thresholds: dict[str, float] = {}
 
     def one(name: str) -> None:
         _fit(detector, reader.training(machines[name], given.train_rows), checkpoints)
-        _tune(detector, reader, checks, name).save(models[name])
-        print(f"Saved the model to {models[name]}. Its threshold is {detector.threshold_:.4g}.")
+        change.save_model(models[name], _tune(detector, reader, checks, name).save)
+        thresholds[name] = detector.threshold_
 
-    raise_failures(for_each(machines, one), machines)
+    with Change(given.out) as change:
+        failures = for_each(machines, one)
+        if thresholds:
+            change.commit()
+    for name, threshold in thresholds.items():
+        print(f"Saved the model to {models[name]}. Its threshold is {threshold:.4g}.")
+    raise_failures(failures, machines)
 
 
 def score(given: options.Score) -> None:

@@ -45,6 +45,16 @@ def looks_like_ours(path: Path) -> bool:
 
 
 def machine_folders(out: Path) -> list[str]:
+    """The folders in `out` that surely hold the results of its machines.
+
+    Another run's folder with no events would agree with any list, so those need a model too.
+    """
+    listed = {n for n in _agreeing(out) if len(_table(out / n / "events.csv", _EVENTS_HEADER))}
+    fitted = {manifest.parent.name for manifest in out.glob(f"model/*/{MANIFEST}")}
+    return sorted(listed | {name for name in fitted if not (out / name / "model").exists()})
+
+
+def _agreeing(out: Path) -> list[str]:
     """The folders in `out` whose events make up its `events.csv`, if that lists machines."""
     events = out / "events.csv"
     try:
@@ -97,7 +107,7 @@ def _has_form_of_scores(path: Path) -> bool:
 def _is_events(path: Path) -> bool:
     events, scores = _table(path, _EVENTS_HEADER), path.with_name("scores.csv")
     if "machine" in events:
-        return bool(machine_folders(path.parent))
+        return bool(_agreeing(path.parent))
     if not _has_form_of_scores(scores):
         return False
     if "kind" in events:  # other kinds need not have rows in alarm

@@ -18,7 +18,7 @@ from tsad_jax.defaults import Dates
 from tsad_jax.reading.cell_values import Cells, kind_of
 from tsad_jax.reading.columns import Columns, plain
 from tsad_jax.reading.long_form import find_long_form, widened
-from tsad_jax.reading.machines import refuse_machines
+from tsad_jax.reading.machines import refuse_machines, taking_turns
 from tsad_jax.reading.matching import matched
 from tsad_jax.reading.number_text import DecimalMarks
 from tsad_jax.reading.spilled_rows import SpilledRows, reordered
@@ -196,15 +196,18 @@ def _as_frame(data: Any) -> pd.DataFrame | None:
         return data.to_timestamp()
     if not isinstance(data.index, pd.MultiIndex):
         return data
-    levels = data.index.to_frame(index=False)
-    if not (times := [name for name in levels if is_time(levels[name])]):
+    levels = data.index.to_frame(index=False, allow_duplicates=True)
+    if levels.columns.has_duplicates or not (times := [n for n in levels if is_time(levels[n])]):
         return data
-    if several := [name for name in levels if name not in times and levels[name].nunique() > 1]:
+    index = stamps(levels, times if len(times) == 2 else times[:1])
+    several = [name for name in levels if name not in times and levels[name].nunique() > 1]
+    follow = index.is_unique and (index.is_monotonic_increasing or index.is_monotonic_decreasing)
+    if several and (not follow or taking_turns(levels, times[:1], several)):
         raise InputError(
             f"The index level {several[0]!r} names several machines. Fit one Detector on each part "
-            "of a groupby or, if it names sensors, unstack it."
+            "of a groupby or, if it names sensors, unstack it. If it is one series, drop the level."
         )
-    return data.set_axis(pd.Index(stamps(levels, times)))
+    return data.set_axis(index)
 
 
 def states_in(

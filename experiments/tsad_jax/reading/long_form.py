@@ -1,6 +1,7 @@
 """Tables that hold one reading to a row, as historians export them."""
 
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -64,7 +65,14 @@ def find_long_form(
     if not (text and len(numbers) == 1 and len(rest) <= len(text) + 2):
         return None
     tag = max(text, key=lambda name: frame[name].nunique())
-    return (tag, numbers[0]) if tells_apart(tag) else None
+    if not tells_apart(tag):
+        return None
+    if not repeating:
+        message = (
+            f"Each value of {tag!r} is taken for a sensor with its readings in {numbers[0]!r}."
+        )
+        warnings.warn(f"{message} If that is wrong, list the --channels.", stacklevel=2)
+    return tag, numbers[0]
 
 
 def widened(

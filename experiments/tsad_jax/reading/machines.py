@@ -14,16 +14,20 @@ from tsad_jax.reading.states import SWITCHES
 from tsad_jax.reading.time_columns import stamps
 from tsad_jax.reading.times import as_seconds
 
-_MACHINE = re.compile(
-    r"(machine|device|host|asset|sensor|unit|tag|entity) ?(name|no|index)?|.*\bid"
-)
+_MACHINE = re.compile(r"(machine|device|host|asset|sensor|tag|entity) ?(id|name|no|index)?")
+_UNEVEN = 1.3  # the usual step before one series' rows, over that before another's
 _FEWEST_ROWS, _ROWS_TO_A_SERIES, _SERIES_SAMPLED = 4, 10, 5
 # Shares of the rows
-_OFTEN_REPEATED, _SELDOM, _OFTEN_CHANGED, _SMOOTHER, _PUNCTUAL = 0.4, 0.02, 0.2, 0.7, 0.1
+_OFTEN_REPEATED, _SELDOM, _OFTEN_CHANGED, _SMOOTHER = 0.4, 0.02, 0.2, 0.7
 
 
-def refuse_machines(frame: pd.DataFrame, times: Sequence[str], names: list[str]) -> None:
-    """Refuse a table in which one of the columns `names` tells several series apart."""
+def refuse_machines(
+    frame: pd.DataFrame, times: Sequence[str], names: list[str], wary: bool = True
+) -> None:
+    """Refuse a table in which one of the columns `names` tells several series apart.
+
+    Unless times repeat, or the column has a machine's name, that is looked for only if `wary`.
+    """
     if not times or not names or len(frame) < _FEWEST_ROWS:
         return
     # Rows that come twice as a whole are those of exports that overlap.
@@ -32,12 +36,15 @@ def refuse_machines(frame: pd.DataFrame, times: Sequence[str], names: list[str])
         few = [n for n in names if frame[n].dtype.kind != "f" and frame[n].nunique() <= 2 * most]
         found = [name for name in few if frame.duplicated([*times, name]).mean() < _SELDOM]
     else:
-        found = taking_turns(frame, times, names)
+        found = taking_turns(
+            frame, times, [n for n in names if wary or _MACHINE.fullmatch(plain(n))]
+        )
     if found:
         raise InputError(
             f"The rows of each {found[0]!r} run side by side in time, as if the table held several "
             f"machines. For one model each, add --group {found[0]!r}; if it is one series, "
-            "--ignore it. If it names sensors, call it tag, and their readings value."
+            "--ignore it or list the --channels. If it names sensors, call it tag, and their "
+            "readings value."
         )
 
 
@@ -63,20 +70,18 @@ def taking_turns(frame: pd.DataFrame, times: Sequence[str], names: list[str]) ->
         in_blocks = np.count_nonzero(np.diff(places)) <= 2 * places.max()
         if np.mean(np.diff(places := places[order]) != 0) < _OFTEN_CHANGED:
             return False
-        if in_blocks or _MACHINE.fullmatch(plain(name)):
+        if in_blocks:
             return True
-        # A state that often changes has no clock of its own.
-        if not all(
-            is_even(seconds[places == i]) for i in range(places.max() + 1)[:_SERIES_SAMPLED]
-        ):
-            return False
-        if frame[name].dtype.kind not in "iu":
-            return True
-        # A counter that goes round has one, but leaves the rows even and their readings smooth.
-        steps = np.diff(seconds)
-        uneven = np.mean(np.abs(steps - np.median(steps)) > _PUNCTUAL * np.median(steps))
+        # A state or a counter may change as often. But a series has a clock of its own, and either
+        # leaves the rows uneven, or has readings that are smoother by themselves than together.
+        named = bool(_MACHINE.fullmatch(plain(name)))
+        own = (seconds[places == i] for i in range(places.max() + 1)[:_SERIES_SAMPLED])
+        clocked = all(map(is_even, own))
+        steps = pd.Series(np.diff(seconds)).groupby(places[1:]).median()
+        uneven = not is_even(seconds) or steps.max() > _UNEVEN * steps.min()
         apart, together = readings.groupby(places).diff().abs(), readings.diff().abs()
-        return bool(uneven > _OFTEN_CHANGED) or (apart.mean() < _SMOOTHER * together.mean()).any()
+        smoother = bool((apart.mean() < _SMOOTHER * together.mean()).any())
+        return named + clocked + bool(smoother or (uneven and clocked)) >= 2
 
     return list(filter(interleaves, names))
 

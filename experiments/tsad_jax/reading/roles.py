@@ -70,9 +70,11 @@ def find_roles(frame: pd.DataFrame, named: bool, given: Columns, fitted: Columns
         channels = tuple(name for name in rest if name not in why)
     unknown = [name for name in rest if name not in (known or ())]
     if unknown and not given.group and not given.channels and given.time != ():
-        refuse_machines(*with_times(frame, times), unknown)
-    if given.time is None and not given.channels:
-        refuse_other_clocks(frame, times, list(why))
+        refuse_machines(*with_times(frame, times), unknown, wary=fitted is None)
+    if given.time is None and not known:
+        places = positions(channels, list(frame))
+        between = set(frame.columns[min(places, default=0) : max(places, default=0)])
+        refuse_other_clocks(frame, times, [name for name in why if name in between])
     warn_of_left_out(why)
     check_count(len(channels))
     # Unnamed columns have nothing but their places to tell them apart next time.
@@ -124,7 +126,8 @@ def no_channel(column: pd.Series, first: bool) -> str | None:
     name = plain(column.name)
     if name in _LABELS:
         return "another label"
-    if holds_dates(column) or (is_time(column) and (runs(column) or column.nunique() < 2)):
+    rises = ticks if name == "t" else runs  # T may be a temperature that climbs
+    if holds_dates(column) or (is_time(column) and (rises(column) or column.nunique() < 2)):
         return "another time"
     if _ROW_NUMBER.fullmatch(name) and pd.api.types.is_numeric_dtype(column):
         steps = column.astype(float).diff().iloc[1:]

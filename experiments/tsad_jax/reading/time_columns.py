@@ -70,7 +70,7 @@ def times_in_index(frame: pd.DataFrame) -> bool:
     if isinstance(frame.index, pd.RangeIndex | pd.MultiIndex):
         return False
     index = frame.index.to_series()
-    if not (is_time(index) or (index.dtype.kind == "f" and runs(index))):
+    if not is_time(index):
         return False
     others = (frame.iloc[:, i] for i, kind in enumerate(frame.dtypes) if kind.kind not in "fiub")
     dated = filter(holds_dates, others)
@@ -103,8 +103,8 @@ def refuse_other_clocks(frame: pd.DataFrame, times: Sequence[str], others: Seque
         return (seconds is not None and usual_step(np.sort(seconds))) or np.nan
 
     for name in others if times else ():
-        column, last = frame[name].iloc[:_ROWS_SAMPLED], name == frame.columns[-1]
-        own = not last and holds_dates(column) and column.dropna().is_unique
+        column = frame[name].iloc[:_ROWS_SAMPLED]
+        own = holds_dates(column) and column.dropna().is_unique
         if own and abs(step([name]) / step(times) - 1) > _SAME_PACE:
             raise InputError(
                 f"The times in {name!r} run at another pace than those in {times[0]!r}. If they "

@@ -160,3 +160,22 @@ def test_a_stream_replaces_only_a_state(plant):
         with pytest.raises(InputError, match="not a stream's state"):
             stream.save(name)
     assert pd.read_csv("plant.csv").equals(plant) and np.load("mine.npz")["notes"] == "my own"
+
+
+def test_another_runs_quiet_folder_is_no_machine_of_the_release(released):
+    shutil.copytree(released / "fleet/quiet", released / "fleet/last-week")
+    assert earlier_machines(released / "fleet") == ["a", "b%2F2", "quiet"]
+
+
+def test_the_models_of_one_fit_change_together(tsad, plant, contents, monkeypatch):
+    command = "fit", "fleet", "--method", "pca", "--out", "models"
+    assert tsad(*command).status == 0
+    before, replace = contents(), Path.replace
+
+    def refusing(source, target):
+        if Path(target).parts[-3:] == ("models", "b", "tsad-model.json"):
+            raise PermissionError
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", refusing)
+    assert tsad(*command, "--train-rows", 500).status == 2 and contents() == before

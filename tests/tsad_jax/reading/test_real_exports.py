@@ -17,7 +17,7 @@ from tsad_jax.reading import read_table
 from tsad_jax.reading.cell_values import as_labels
 from tsad_jax.reading.files import read_tables
 
-pytestmark = pytest.mark.filterwarnings("ignore:Columns that are left out")
+pytestmark = pytest.mark.filterwarnings("ignore:Columns that are left out|Each value of")
 
 
 @pytest.fixture
@@ -119,6 +119,9 @@ FORMS = {
     "a date of service and hours of running": lambda x: x.assign(
         serviced="2024-01-05", uptime=[f"{m // 60 % 3}:{m % 60:02}" for m in MINUTES]
     ).to_csv(),
+    "a stamp of import": lambda x: x.assign(
+        imported=pd.date_range("2025", periods=300, freq="7ms")
+    )[["imported", *x]].to_csv(),
     "long, twice": lambda x: pd.concat([long_form(x)] * 2).to_csv(index=False),
 }
 
@@ -218,6 +221,9 @@ def test_wide_tables_that_only_resemble_others_stay_whole(read, clean):
         {"measurement": clean["flow"], "state": rng.choice(["ON", "OFF"], 300)},
         {"signal": rng.integers(-64, -59, 300), "value": clean["flow"]},
         {"step": np.arange(300) % 4, "mode": rng.choice(list("abc"), 300), "x": clean["flow"]},
+        {"cavity_id": np.arange(300) % 4, "sensor": rng.integers(20, 26, 300), "x": clean["aux"]},
+        {"x": clean["flow"], "mode": ["heat", "cool"] * 150},
+        {"x": clean["flow"], "y": clean["aux"], "host": rng.choice(["gw1", "gw2"], 300)},
     ):
         assert read(pd.DataFrame(columns, clean.index).to_csv()).names == list(columns)
 
@@ -281,7 +287,8 @@ def test_frames_of_other_kinds_are_read_by_name(clean):
 
 def test_times_in_an_index_of_any_kind(clean):
     one = clean.assign(machine=7).set_index("machine", append=True)
-    for frame in (one, one.swaplevel(), clean.to_period(), clean.rename(index=str)):
+    batches = clean.assign(batch=np.arange(300) // 50).set_index("batch", append=True)
+    for frame in (one, batches, one.swaplevel(), clean.to_period(), clean.rename(index=str)):
         detector = Detector("pca").fit(frame)
         assert detector.interval_ == 60 and detector.predict(frame).index.equals(frame.index)
     with pytest.raises(InputError, match="'machine' names several machines"):

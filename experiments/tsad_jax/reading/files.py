@@ -165,4 +165,4 @@ def _naming(path: Path) -> Iterator[None]:
     except UnicodeError as error:
         raise InputError(f"{path} mixes text encodings. Give one with --encoding.") from error
     except (OSError, ValueError, LookupError, ImportError, pa.ArrowException, *_BROKEN) as error:
-        raise InputError(f"{path} cannot be read: {error}") from error
+        raise InputError(f"{path} cannot be read: {error!s:.200}") from error

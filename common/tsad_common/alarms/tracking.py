@@ -27,6 +27,11 @@ class AlarmRules:
     min_duration: int
     merge_gap: int
 
+    @property
+    def unit(self) -> float:
+        """The score that has a severity of 1: the threshold, kept above zero."""
+        return max(self.threshold, float(np.finfo(np.float32).eps))
+
     def alarms(self, scores: NDArray[np.float32]) -> NDArray[np.bool_]:
         """Which `scores` [T] are above the threshold, in an event that lasts long enough."""
         above = scores > self.threshold
@@ -80,23 +85,21 @@ class Tracker:
         scores: NDArray[np.float32],
         stamps: Any,
         explain: Callable[[], NDArray[np.float32]],
-        ends: Any = None,
+        ends: Any,
     ) -> list[Event]:
         """Take the next rows and return the events now over. `explain` is called only on alarm.
 
         A row that stands for a stretch of time begins at one of `stamps`, and has one of `ends`.
         """
-        ends = stamps if ends is None else ends
         over, alarms = [], scores > self.rules.threshold
         if alarms.any():
             # Rows near the peak say more about the cause than the event's long flanks do.
             evidence = explain() * np.where(alarms, scores, 0).astype(np.float64)[:, None]
-            unit = max(self.rules.threshold, float(np.finfo(np.float32).eps))
             for a, b in alarm_events(alarms, 1, self.rules.merge_gap).tolist():
                 over += self._close_before(self.rows + a)
                 top = a + int(np.nanargmax(scores[a:b]))
                 times = stamps[a], ends[b - 1], stamps[top]
-                severity, blame = float(scores[top]) / unit, evidence[a:b].sum(axis=0)
+                severity, blame = float(scores[top]) / self.rules.unit, evidence[a:b].sum(axis=0)
                 self._join(Event(self.rows + a, self.rows + b, *times, severity, blame))
         self.rows += len(scores)
         return over + self._close_before(self.rows)

@@ -12,6 +12,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from tsad_common.errors import InputError
+from tsad_jax.reading.columns import plain
 from tsad_jax.reading.number_text import DecimalMarks, Written, written_number
 from tsad_jax.reading.states import MOST_STATES, SWITCHES, as_word, code_of
 
@@ -61,22 +62,20 @@ class Cells:
         if not self.states:
             return self._plain(cells) or self._one_by_one(names, cells)
         others = [cell for name, cell in zip(names, cells, strict=True) if name not in self.states]
-        if not (plain := self._plain(others)[::-1]):
+        if not (numbers := self._plain(others)[::-1]):
             return self._one_by_one(names, cells)
         return [
-            self._value(name, cell.strip(), None, set()) if name in self.states else plain.pop()
+            self._value(name, cell.strip(), None, set()) if name in self.states else numbers.pop()
             for name, cell in zip(names, cells, strict=True)
         ]
 
     def _plain(self, cells: Sequence[str]) -> list[float]:
         """A quick way for cells that are all bare numbers with the known mark; otherwise none."""
-        line, mark = "\n".join(cells), self.marks.common
+        line, mark = "".join(cells), self.marks.common
         if any(sign in line for sign in ".,_" if sign != mark):
             return []
         try:
-            return [
-                float(cell or "nan") for cell in line.replace(",", ".").split("\n")[: len(cells)]
-            ]
+            return [float(cell.replace(",", ".") or "nan") for cell in cells]
         except ValueError:
             return []
 
@@ -121,8 +120,8 @@ class Cells:
     ) -> NDArray[np.float64]:
         name, words = str(column.name), set[str]()
         values = np.full(len(cells) + 1, np.nan)  # an empty cell has the place -1
-        units = np.array([number.unit if number else None for number in [*numbers, None]])
-        if name not in self.units and any(units):
+        if name not in self.units and any(number and number.unit for number in numbers):
+            units = np.array([number.unit if number else None for number in [*numbers, None]])
             self.units[name] = pd.Series(units[places]).mode()[0]
         for place, (cell, number) in enumerate(zip(cells, numbers, strict=True)):
             try:
@@ -177,10 +176,10 @@ def kind_of(column: pd.Series) -> Literal["numbers", "states", "text"]:
     # States may begin with a digit too, as in "1 - Idle" and "2nd".
     readable = [written_number(cell) for cell in numeric.index]
     alike = len({number and number.unit for number in readable}) == 1 and all(readable)
-    plain = alike or not numeric.index.str.contains(r"[^\W\d]{2}").all()
-    if (2 * numeric.sum() >= sample.sum() and plain) or sample.empty or len(numeric) > MOST_STATES:
+    bare = alike or not numeric.index.str.contains(r"[^\W\d]{2}").all()
+    if (2 * numeric.sum() >= sample.sum() and bare) or sample.empty or len(numeric) > MOST_STATES:
         return "numbers"
-    words, name = set(counts.index.str.lower()), str(column.name).replace("_", " ")
+    words, name = set(counts.index.str.lower()), plain(column.name)
     if len(words) > MOST_STATES or _REMARKS.search(name):
         return "text"
     if SWITCHES.keys() & words:
@@ -194,9 +193,7 @@ def kind_of(column: pd.Series) -> Literal["numbers", "states", "text"]:
 
 def _are_names(column: pd.Series, words: set[str]) -> bool:
     """Whether words name batches or days, of which training cannot have seen all."""
-    if _IDENTIFIER.search(str(column.name).replace("_", " ")) or all(
-        map(_CALENDAR.fullmatch, words)
-    ):
+    if _IDENTIFIER.search(plain(column.name)) or all(map(_CALENDAR.fullmatch, words)):
         return True
     places = pd.factorize(column.dropna())[0]
     never_return = np.count_nonzero(np.diff(places)) == places.max()

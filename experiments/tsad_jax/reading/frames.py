@@ -16,7 +16,7 @@ from tsad_common.errors import InputError
 from tsad_common.validation import refuse_unknown
 from tsad_jax.defaults import Dates
 from tsad_jax.reading.cell_values import Cells, kind_of
-from tsad_jax.reading.columns import Columns, plain
+from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.long_form import find_long_form, widened
 from tsad_jax.reading.machines import refuse_machines, taking_turns
 from tsad_jax.reading.matching import matched
@@ -26,6 +26,7 @@ from tsad_jax.reading.table import Table, channel_names
 from tsad_jax.reading.time_columns import (
     INDEX,
     is_time,
+    speaks_of_dates,
     stamps,
     time_columns,
     times_in_index,
@@ -96,7 +97,7 @@ def as_tables(
     given, source = given or Columns(), iter(pieces)
     if (first := next(source, None)) is None:
         raise InputError("There are no rows.")
-    named = set(first.columns) != set(range(first.shape[1]))
+    named = has_names(first)
     rest: Iterator[pd.DataFrame]
     first, rest = with_names(first, named), (with_names(piece, named) for piece in source)
     if given.group is not None:
@@ -136,6 +137,11 @@ def only_table(tables: dict[str, Table]) -> Table:
     if len(tables) != 1:
         raise InputError(f"The data holds {len(tables)} machines. Give each its own Detector.")
     return next(iter(tables.values()))
+
+
+def has_names(frame: pd.DataFrame) -> bool:
+    """Whether the columns have names, and are not merely numbered from 0."""
+    return set(frame.columns) != set(range(frame.shape[1]))
 
 
 def with_names(frame: pd.DataFrame, named: bool) -> pd.DataFrame:
@@ -250,7 +256,7 @@ def _table(
         index = stamps(others, found.time)
     seconds = None
     if len(index) and (found.time or indexed):
-        dated = "dat" in plain((found.time or [index.name])[0])
+        dated = speaks_of_dates((found.time or [index.name])[0])
         seconds, dates = as_seconds(index, found.dates, usual, dated)
         found = dataclasses.replace(found, dates=dates)
         if seconds is None or np.isnan(seconds).all():

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from tsad_jax.reading.times import DAY, HOUR, Floats
 
 STEPS_TO_A_GAP = 10
 TIMES_SAMPLED = 100_000
@@ -63,7 +63,7 @@ def in_words(interval: float, in_seconds: bool = True) -> str:
     """An interval as `--every` takes it."""
     if not in_seconds:
         return f"{interval:.4g}"
-    units = {"d": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
+    units = {"d": DAY, "h": HOUR, "min": 60, "s": 1, "ms": 1e-3}
     unit = next((name for name, size in units.items() if interval >= size), "ms")
     return f"{interval / units[unit]:.4g} {unit}"
 

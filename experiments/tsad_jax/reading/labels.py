@@ -14,23 +14,21 @@ from tsad_jax.defaults import Dates
 from tsad_jax.reading import roles
 from tsad_jax.reading.cell_values import as_labels
 from tsad_jax.reading.columns import Columns, plain
-from tsad_jax.reading.frames import as_table, with_names
-from tsad_jax.reading.intervals import Floats
+from tsad_jax.reading.frames import as_table, has_names, with_names
 from tsad_jax.reading.time_columns import is_time, stamps, time_columns
-from tsad_jax.reading.times import EARLIEST_EPOCH, as_seconds
+from tsad_jax.reading.times import DAY, EARLIEST_EPOCH, Floats, as_seconds
 
 _EDGES = [
     re.compile(rf"(\w+ )?({words})( ?(time(stamp)?|date(time)?|row|index|at))?")
     for words in ("start|from|begin|first", "end|to|until|stop|last")
 ]
-_DAY = 86_400
 
 
 def labels_for(
     scored: pd.DataFrame, labelled: pd.DataFrame, label: str | None, dates: Dates | None
 ) -> tuple[Floats, Any]:
     """The label of each row of `scored`, NaN if unknown; and the channels of `labelled`, if any."""
-    named = set(labelled.columns) != set(range(labelled.shape[1]))
+    named = has_names(labelled)
     labelled = with_names(labelled, named)
     if label is not None:
         refuse_unknown("column", [label], list(labelled))
@@ -90,7 +88,7 @@ def _in_ranges(
         rows = np.arange(len(scored), dtype=float)
     firsts, lasts = np.split(edges, 2)
     if ends.dtype.kind not in "iufM" and lasts.max(initial=0) > EARLIEST_EPOCH:
-        lasts = lasts + (_DAY - 1e-3) * (ends.astype(str).str.strip().str.len() <= 10).to_numpy()
+        lasts = lasts + (DAY - 1e-3) * (ends.astype(str).str.strip().str.len() <= 10).to_numpy()
     if (backwards := firsts > lasts).any():
         raise InputError(f"The range from {starts.iloc[backwards.argmax()]} ends before it starts.")
     begun: NDArray[np.intp] = np.sort(firsts).searchsorted(rows, "right")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from tsad_common.errors import InputError
 from tsad_jax.reading.cell_values import Cells
-from tsad_jax.reading.columns import Columns, plain
+from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.frames import states_in, with_cells, with_names
 from tsad_jax.reading.long_form import find_long_form
 from tsad_jax.reading.number_text import DecimalMarks
@@ -18,7 +18,7 @@ from tsad_jax.reading.roles import find_roles, positions
 from tsad_jax.reading.table import Table
 from tsad_jax.reading.text.blocks import LONGEST_LINE
 from tsad_jax.reading.text.dialect import Dialect, cells_of, find_dialect
-from tsad_jax.reading.time_columns import stamps, time_columns
+from tsad_jax.reading.time_columns import speaks_of_dates, stamps, time_columns
 from tsad_jax.reading.times import as_seconds
 
 _LINES_BEFORE_DATA = 50
@@ -77,7 +77,7 @@ class LineParser:
         else:
             index = stamps(pd.DataFrame(times, columns=names), names)
         order = self.given.dates or self.fitted.dates or "month-first"
-        dated = "dat" in plain(names[0])
+        dated = speaks_of_dates(names[0])
         seconds = as_seconds(index, self.given.dates, order, dated)[0]
         return Table(np.array(rows), None, index, None, seconds, None, columns)
 

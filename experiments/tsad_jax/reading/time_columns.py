@@ -44,11 +44,11 @@ def time_columns(
     # A model that was fitted on an index of times has no such column, but it has a gap.
     if fitted and fitted.time == () and (fitted.max_gap is None or not named) and alike:
         return ()
+    if times_in_index(frame):
+        return ()
     taken = {*given.ignore, *(given.channels or ()), *((fitted and fitted.channels) or ())}
     free = [name for name in frame if name not in taken]
     found = [name for name in free if is_time(frame[name])]
-    if times_in_index(frame):
-        return ()
     if not found and frame.shape[1] > 1 and frame.columns[0] not in taken:
         first = frame.iloc[:, 0]
         return (first.name,) if ticks(first) and first.iloc[0] > EARLIEST_EPOCH else ()
@@ -121,6 +121,11 @@ def is_time(column: pd.Series) -> bool:
         return bool(TIME_NAME.fullmatch(name))
     # Times in no order are still far larger than a temperature.
     return runs(column) or bool(_numbers(column).abs().median() > EARLIEST_EPOCH)
+
+
+def speaks_of_dates(name: object) -> bool:
+    """Whether a column's name says that its numbers are dates."""
+    return "dat" in plain(name)
 
 
 def holds_dates(column: pd.Series) -> bool:

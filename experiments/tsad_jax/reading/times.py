@@ -23,8 +23,8 @@ EARLIEST_EPOCH, _LATEST_EPOCH = 3e8, 5e9
 """Numbers in this range are taken for seconds since 1970: the years 1979 to 2128."""
 
 _FIRST_YEAR, _LAST_YEAR = 1990, 2100
-_HOUR, DAY = 3600.0, 86400.0
-_LONG_WEEKEND = 72 * _HOUR
+HOUR, DAY = 3600.0, 86400.0
+_LONG_WEEKEND = 72 * HOUR
 _SKIPPED_STEPS, _SKIPPED_SECONDS = 10, 600
 _OFTEN_REPEATED, _MOSTLY_READ, _TIMES_SAMPLED = 0.3, 0.99, 1000
 _TIMES_TO_A_PIECE = 1 << 20
@@ -137,10 +137,10 @@ def in_order(seconds: Floats, alike: Alike) -> tuple[Floats, NDArray[np.intp] | 
     # Swapped rows step back too, but between two long steps forward.
     around = np.maximum(steps[np.maximum(back - 1, 0)], steps[np.minimum(back + 1, len(steps) - 1)])
     slack = max(usual / 2 + 1, min(_SKIPPED_STEPS * usual, _SKIPPED_SECONDS))
-    turned = back[(np.abs(steps[back] + _HOUR - usual) <= slack) & (around < usual + slack)]
+    turned = back[(np.abs(steps[back] + HOUR - usual) <= slack) & (around < usual + slack)]
     earlier = np.maximum.accumulate(seconds).searchsorted(seconds[turned + 1])
     turned = turned[~alike(order[earlier], order[turned + 1])]
-    seconds = seconds + _HOUR * np.searchsorted(turned, np.arange(len(seconds)))
+    seconds = seconds + HOUR * np.searchsorted(turned, np.arange(len(seconds)))
     if len(back) > len(turned):
         moved = np.argsort(seconds, kind="stable")
         order, seconds = order[moved], seconds[moved]
@@ -210,7 +210,7 @@ def _since_epoch(times: pd.Index | pd.Series) -> Floats:
 def _from_elapsed(text: pd.Series) -> Floats:
     """Hours and minutes that go on past a day, perhaps after a number of days."""
     parts = text.str.replace(",", ".").str.extract(f"^{_ELAPSED.pattern}$").astype(float)
-    seconds = parts.fillna(0).to_numpy() @ [DAY, _HOUR, 60, 1, 1]
+    seconds = parts.fillna(0).to_numpy() @ [DAY, HOUR, 60, 1, 1]
     return np.where(parts[1].isna(), np.nan, seconds)
 
 
@@ -242,7 +242,7 @@ def _counts_days(values: Floats, dated: bool) -> bool:
 def _midnights(seconds: Floats) -> Floats:
     """How often a time of day has passed midnight, forwards or backwards."""
     steps = np.nan_to_num(np.diff(seconds, prepend=seconds[:1]))
-    return np.cumsum(-np.round(steps / (DAY)))
+    return np.cumsum(-np.round(steps / DAY))
 
 
 def _unevenness(seconds: Floats) -> tuple[int, int]:

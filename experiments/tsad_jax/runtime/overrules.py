@@ -59,7 +59,7 @@ class Overrules:
             results[short] = ratios
             results += unseen * (results.sum(axis=1, keepdims=True) + 1)
             return
-        worst, unit = ratios.max(axis=1), max(self.rules.threshold, float(np.finfo(np.float32).eps))
+        worst, unit = ratios.max(axis=1), self.rules.unit
         results[short] = np.where(worst > 1, unit * np.sqrt(worst), np.nan)
         new = unseen.any(axis=1)
         results[new] = np.fmax(results[new], _UNSEEN_SEVERITY * unit)

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
-from tsad_jax.reading.intervals import Floats
+from tsad_jax.reading.times import Floats
+from tsad_jax.runtime.cleaning import LARGEST
 
 ROWS_REMEMBERED = 2000
 
@@ -29,7 +30,8 @@ class Replays:
         originals = np.full(len(values), -1)
         if seconds is not None:
             weights = np.sqrt(np.arange(2, values.shape[1] + 2))
-            digests = (np.nan_to_num(values, posinf=0, neginf=0).clip(-1e30, 1e30) * weights).sum(1)
+            finite = np.nan_to_num(values, posinf=0, neginf=0).clip(-LARGEST, LARGEST)
+            digests = (finite * weights).sum(axis=1)
             seen = np.vstack([self.seen, np.c_[seconds, digests, first + np.arange(len(values))]])
             late = seen[:, 0] < np.fmax.accumulate(seen[:, 0])
             for row in np.flatnonzero(late[len(self.seen) :]):

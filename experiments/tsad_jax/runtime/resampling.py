@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tsad_jax.reading.intervals import STEPS_TO_A_GAP, Floats
-from tsad_jax.reading.times import DAY
+from tsad_jax.reading.intervals import STEPS_TO_A_GAP
+from tsad_jax.reading.times import DAY, HOUR, Floats
+from tsad_jax.runtime.cleaning import filled
 from tsad_jax.runtime.slots import Slots, filled_in, pooled, slots_by_bins, slots_by_rows, spread
 from tsad_jax.runtime.timing import Timing
 
-_HOUR = 3600.0
 ON_TIME = 0.1
 """A row within this many intervals of its slot is surely in its place."""
 
@@ -90,11 +90,10 @@ class Resampler:
         if seconds is None or self.max_gap is None or not len(values):
             return self._as_they_are(values, np.zeros(0, np.intp))
         if np.isnan(seconds).any():
-            known = np.r_[np.nan if now.time is None else now.time, seconds]
-            known = known[np.maximum.accumulate(np.isfinite(known) * np.arange(len(known)))]
+            known = filled(seconds[:, None], np.array([now.time], float))[:, 0]
             if np.isnan(known[-1]):
                 return self._as_they_are(values, np.zeros(0, np.intp))
-            seconds = np.nan_to_num(known[1:], nan=known[np.isfinite(known).argmax()])
+            seconds = np.nan_to_num(known, nan=known[np.isfinite(known).argmax()])
         steps, breaks = self._steps(seconds, self.max_gap)
         if timing is None:
             return self._as_they_are(values, np.flatnonzero(breaks))
@@ -149,9 +148,9 @@ class Resampler:
         steps = np.diff(seconds, prepend=-np.inf if now.time is None else now.time)
         now.time = float(seconds[-1])
         if timing is None:
-            return steps, np.abs(steps + _HOUR * _turned_back(seconds, steps, max_gap)) > max_gap
-        if timing.kind == "seconds" and timing.phase is None and timing.interval <= _HOUR:
-            steps = steps + _HOUR * clock_changes(seconds, steps, timing.interval)
+            return steps, np.abs(steps + HOUR * _turned_back(seconds, steps, max_gap)) > max_gap
+        if timing.kind == "seconds" and timing.phase is None and timing.interval <= HOUR:
+            steps = steps + HOUR * clock_changes(seconds, steps, timing.interval)
         # A logger that has slowed down leaves too much to fill in.
         numbers = np.arange(1, len(steps) + 1)
         calm = np.where((steps > _SLOW * timing.slowest) & (steps < np.inf), -now.slow, numbers)
@@ -206,7 +205,7 @@ def joined(parts: list[Placed]) -> Placed:
 
 def clock_changes(seconds: Floats, steps: Floats, interval: float) -> NDArray[np.int_]:
     """1 where a clock was put back an hour before a row, and -1 where it was put forward."""
-    odd = np.flatnonzero(np.abs(np.abs(steps - interval) - _HOUR) < interval / 2)
+    odd = np.flatnonzero(np.abs(np.abs(steps - interval) - HOUR) < interval / 2)
     changes = np.zeros(len(steps), int)
     if not len(odd):
         return changes
@@ -224,7 +223,7 @@ def _when_clocks_change(seconds: Floats) -> NDArray[np.bool_]:
     """Whether times lie in the small hours of a Sunday in spring or autumn."""
     days = seconds // DAY
     months = days.clip(0, 1e6).astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12 + 1
-    return (days % 7 == 3) & (seconds % DAY <= 5 * _HOUR) & np.isin(months, (3, 4, 9, 10, 11))
+    return (days % 7 == 3) & (seconds % DAY <= 5 * HOUR) & np.isin(months, (3, 4, 9, 10, 11))
 
 
 def warn_of_conflicts(count: int, first: Any) -> None:

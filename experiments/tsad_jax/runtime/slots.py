@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsad_jax.reading.intervals import Floats
-from tsad_jax.runtime.timing import Timing
+from tsad_jax.reading.times import Floats
+from tsad_jax.runtime.timing import Timing, same_readings
 
 Flags = NDArray[np.bool_]
 
@@ -172,11 +172,11 @@ def _wild(timing: Timing, readings: Floats) -> bool:
 def _copies(values: Floats, again: Flags) -> Flags:
     """Which of the rows that come `again` hold the readings of the row before them."""
     rows, copies = np.flatnonzero(again), np.zeros_like(again)
-    copies[rows] = np.isclose(values[rows], values[rows - 1], 0, 0, equal_nan=True).all(axis=1)
+    copies[rows] = same_readings(values[rows], values[rows - 1])
     return copies
 
 
 def _only_copies(positions: Floats, values: Floats) -> bool:
     """Whether the rows of the last time are all alike."""
     last = values[positions.searchsorted(positions[-1]) :]
-    return bool(np.isclose(last, last[0], 0, 0, equal_nan=True).all())
+    return bool(same_readings(last, last[:1]).all())

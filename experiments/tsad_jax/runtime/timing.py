@@ -11,7 +11,6 @@ from tsad_common.errors import InputError
 from tsad_jax.reading.intervals import (
     STEPS_TO_A_GAP,
     TIMES_SAMPLED,
-    Floats,
     in_words,
     is_even,
     quiet_phase,
@@ -19,6 +18,7 @@ from tsad_jax.reading.intervals import (
     usual_step,
 )
 from tsad_jax.reading.table import TimeKind
+from tsad_jax.reading.times import Floats
 
 FOR_EVER = 2**31
 """The rows for which a reading holds if its channel is logged only on change."""
@@ -77,6 +77,7 @@ class Timing:
         if (step := usual_step(pace)) is None:
             return None
         even = is_even(pace)
+        longest = step if even else float(np.quantile(steps_of(pace), 0.95))
         if even and not staggered:
             step /= _rows_to_a_stamp(seconds, sample)
         if every and every * _MOST_ROWS_TO_A_STEP < step:
@@ -85,15 +86,14 @@ class Timing:
                 f"come every {in_words(step, kind == 'seconds')}. Choose a longer interval."
             )
         interval = every or (step if even else float(f"{step:.2g}"))
-        longest = usual_step(pace) if even else float(np.quantile(steps_of(pace), 0.95))
-        gap = STEPS_TO_A_GAP * max(interval, longest or 0)
+        gap = STEPS_TO_A_GAP * max(interval, longest)
         finite = np.where(np.isfinite(values), values, np.nan)
         low, high = (np.nan_to_num(x.reduce(finite).astype(float)) for x in (np.fmin, np.fmax))
         timing = cls(
             interval=interval,
             kind=kind,
             # Where rows are logged on change, a quiet spell is no sign of a slower clock.
-            slowest=_SLACK * max(interval, longest or 0) if even else gap,
+            slowest=_SLACK * max(interval, longest) if even else gap,
             usual_gap=gap,
             chosen=every is not None,
             stepped=[not (even or means) or _is_stepped(column) for column in sample.T],
@@ -176,6 +176,11 @@ def held_channels(values: NDArray[Any], names: list[str]) -> dict[str, int]:
     return held
 
 
+def same_readings(rows: NDArray[Any], others: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which of `rows` [N, C] equal their `others`, missing cells included, [N]."""
+    return np.isclose(rows, others, rtol=0, atol=0, equal_nan=True).all(axis=1)
+
+
 def _is_rare(rows: NDArray[np.intp], total: int) -> bool:
     """Whether readings are few and apart, unlike those of a sensor that died."""
     apart = len(rows) < _FEW_READINGS or np.mean(np.diff(rows) > 1) > 0.5
@@ -205,7 +210,7 @@ def _pace(seconds: Floats, good: NDArray[np.bool_]) -> tuple[Floats, bool]:
 def _rows_to_a_stamp(seconds: Floats, values: NDArray[Any]) -> float:
     """Above 1 where times are written more coarsely than rows come, as without their seconds."""
     again = np.flatnonzero(np.diff(seconds) == 0)
-    new = np.sum(~np.isclose(values[again], values[again + 1], 0, 0, True).all(axis=1))
+    new = np.sum(~same_readings(values[again], values[again + 1]))
     if new < _OFTEN * len(seconds):
         return 1.0
     counts = np.unique(seconds, return_counts=True)[1]

@@ -21,11 +21,13 @@ class AlarmRules:
         threshold: A row raises an alarm when its score is above this.
         min_duration: Events of fewer rows are dropped, with their alarms.
         merge_gap: Alarms with at most this many quiet rows between them are one event.
+        adapt: Whether alarms follow slow change. If not, the threshold is held still.
     """
 
     threshold: float
     min_duration: int
     merge_gap: int
+    adapt: bool = True
 
     @property
     def unit(self) -> float:

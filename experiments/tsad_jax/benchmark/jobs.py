@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsad_common.config import MethodConfig
-from tsad_common.metrics import root_causes, tsb_ad
+from tsad_common.metrics import alarm_measures, root_causes, tsb_ad
 from tsad_common.metrics.event_measures import event_metrics
 from tsad_jax.benchmark.datasets import Series
 from tsad_jax.defaults import Batching
@@ -31,6 +31,7 @@ METRICS = [
     *tsb_ad.tagged(dict.fromkeys(tsb_ad.NAMES, 0.0)),
     *tsb_ad.evaluate_at([0], [0], 0),
     *event_metrics([], []),
+    *alarm_measures.NAMES,
     *root_causes.NAMES,
     *BASELINES,
     *SECONDS,
@@ -42,10 +43,14 @@ _NAME_LENGTH = 24
 
 @dataclasses.dataclass(frozen=True)
 class Variant(Recipe):
-    """A recipe under a `name` for tables, perhaps with a fixed `threshold`."""
+    """A recipe under a `name` for tables, perhaps with a fixed `threshold`.
+
+    `adapt` is the alarm rule of that name.
+    """
 
     name: str = ""
     threshold: float | int | None = None
+    adapt: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +73,7 @@ class Job:
             "config": variant.config.settings(),
             "threshold_rule": [variant.false_alarm_rate, variant.sigmas, variant.threshold],
             "version": _versions()["tsad-jax"],
+            **({} if variant.adapt else {"adapt": False}),  # so that stored jobs keep their names
         }
 
     @functools.cached_property
@@ -154,7 +160,20 @@ def _measured(job: Job, model: FittedModel, series: Series, batching: str) -> Ou
         row["threshold"] = threshold = model.rules.threshold if fixed is None else fixed
         found |= tsb_ad.evaluate_at(scores, labels, threshold)
         found |= event_metrics(scores > threshold, labels, model.rules.merge_gap)
-    return Outcome(job, row | found | _root_causes(model, series) | {"status": "ok"}, scores)
+    found |= _root_causes(model, series) | _alarm_measures(job.variant, model, series)
+    return Outcome(job, row | found | {"status": "ok"}, scores)
+
+
+def _alarm_measures(variant: Variant, model: FittedModel, series: Series) -> dict[str, float]:
+    """The measures of the alarms that a user would get on the test rows alone."""
+    values, labels = series.values[series.train_rows :], series.labels[series.train_rows :]
+    if len(values) < model.config.min_rows:
+        return {}
+    model.rules.adapt = variant.adapt
+    if variant.threshold is not None:
+        model.rules.threshold = float(variant.threshold)
+    alarms = model.alarms(model.table(values))
+    return alarm_measures.alarm_metrics(alarms, labels, model.rules.merge_gap)
 
 
 def _root_causes(model: FittedModel, series: Series) -> dict[str, float]:

@@ -26,7 +26,7 @@ from tsad_jax.result_files import write_csv
 STUDY_FILES = "results.csv", "per_file.csv", *(f"summary.{x}" for x in ("csv", "md", "tex", "html"))
 _FIRST_COLUMNS = ["file", "method", "preset", "seed", "status"]
 _FIRST_COLUMNS += [*METRICS[: len(NAMES)], *SECONDS, "reason"]
-_ONLY_IN_RECORDS = ["config", "versions", "threshold_rule", "train_rows"]
+_ONLY_IN_RECORDS = ["config", "versions", "threshold_rule", "train_rows", "adapt"]
 
 Request = tuple[Source, Variant, int]
 """A series, a variant and a seed."""

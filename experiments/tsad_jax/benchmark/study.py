@@ -22,7 +22,7 @@ from tsad_jax.benchmark.jobs import METRICS, Variant
 from tsad_jax.benchmark.runner import STUDY_FILES, Runner
 from tsad_jax.defaults import Protocol
 
-_LESS_IS_BETTER = ("delay", "false alarms/1000")
+_LESS_IS_BETTER = ("delay", "false alarms/1000", "false", "false events")
 _RULES = ("false_alarm_rate", "sigmas", "threshold")
 
 _SOME = Meta(min_length=1)
@@ -52,9 +52,10 @@ class Entry(Variant):
 
 @dataclasses.dataclass(frozen=True)
 class Study(Variant):
-    """A study file. Each `variant` inherits its method, preset, settings, grid and threshold rule.
+    """A study file. Each `variant` inherits its method, preset, settings, grid and alarm rules.
 
-    `files` and `validation` are patterns for the names of series.
+    `files` and `validation` are patterns for the names of series. One with a slash may also match
+    family/name.
     """
 
     grid: Grid = field(default_factory=dict)
@@ -84,7 +85,7 @@ class Study(Variant):
         entries = []
         for table in self.variant:
             rule = {} if table.keys() & _RULES else {name: getattr(self, name) for name in _RULES}
-            own = Entry(self.method, self.preset, **rule).replace(**table)
+            own = Entry(self.method, self.preset, adapt=self.adapt, **rule).replace(**table)
             for point in _crossed(self.grid | own.grid):
                 changed = own.settings | point
                 words = own.name or own.method, _label(point if own.name else changed)
@@ -159,4 +160,8 @@ def _label(settings: Mapping[str, Any]) -> str:
 
 
 def _matching(sources: Sequence[Source], patterns: Sequence[str]) -> list[Source]:
-    return [s for s in sources if any(fnmatch.fnmatchcase(s.name, p) for p in patterns)]
+    def matches(source: Source, pattern: str) -> bool:
+        names = [source.name, f"{source.family}/{source.name}"] if "/" in pattern else [source.name]
+        return any(fnmatch.fnmatchcase(name, pattern) for name in names)
+
+    return [s for s in sources if any(matches(s, pattern) for pattern in patterns)]

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from tsad_common.errors import InputError
+from tsad_common.metrics import alarm_measures
 from tsad_jax.reading.file_names import plain_name
 
-ALL = "All"
+ALL, OVER_FAMILIES = "All", "Mean over families"
+BY_FAMILY = ("VUS-PR", *alarm_measures.NAMES)
 _UPPER_QUANTILE = 0.975  # of a 95% interval
 
 
@@ -18,23 +20,57 @@ def summarise(results: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
 
     `mean` is over files, of each file's mean over seeds, and `sd` is that of the seeds' own means.
     `difference` is from the first variant, over the files that both have; `low` and `high` bound
-    its paired 95% interval. Failed and undefined jobs count in `missing` and in nothing else.
+    its paired 95% interval. Failed and undefined jobs count in `missing` and in nothing else, as
+    do jobs without alarm measures in those. In the rows of `OVER_FAMILIES`, families take the place
+    of files.
     """
     variants, rows = list(results["variant"].unique()), []
-    families = list(results.groupby("family"))
+    families = [*results.groupby("family"), (OVER_FAMILIES, results)]
     for metric in metrics:
-        for family, part in [(ALL, results), *(families if len(families) > 1 else [])]:
-            values = part[metric].where(part["status"] == "ok")
-            cells = values.groupby([part["variant"], part["file"], part["seed"]]).mean().unstack()
+        for family, part in [(ALL, results), *(families if len(families) > 2 else [])]:
+            absent = part["status"] != "ok"
+            if metric in alarm_measures.NAMES:
+                absent |= lacks_alarms(part)
+            values, unit = (
+                part[metric].mask(absent),
+                "family" if family == OVER_FAMILIES else "file",
+            )
+            cells = values.groupby([part["variant"], part[unit], part["seed"]]).mean().unstack()
             for variant in (name for name in variants if name in cells.index):
                 own = cells.loc[variant].dropna(how="all").dropna(axis=1, how="all")
                 row = {"metric": metric, "family": family, "variant": variant, "files": len(own)}
                 row |= {"mean": own.mean(axis=1).mean(), "sd": own.dropna().mean().std()}
-                row["missing"] = ((part["status"] != "ok") & (part["variant"] == variant)).sum()
+                row["missing"] = (absent & (part["variant"] == variant)).sum()
                 if variant != variants[0]:
                     row |= _paired(own.mean(axis=1) - cells.loc[variants[0]].mean(axis=1))
                 rows.append(row)
     return pd.DataFrame(rows, columns=[*rows[0], "difference", "low", "high"])
+
+
+def lacks_alarms(results: pd.DataFrame) -> pd.Series:
+    """Which jobs ended well but have no alarm measures, as those that version 0.1.0 ran."""
+    measures = results.reindex(columns=list(alarm_measures.NAMES))
+    return (results["status"] == "ok") & measures.isna().all(axis=1)
+
+
+def by_family(results: pd.DataFrame) -> pd.DataFrame:
+    """Each variant's means of `BY_FAMILY`: in each family, and with each family counting once.
+
+    A mean is over files, of each file's mean over seeds. `jobs` counts those that ended well, and
+    `without alarms` those of them that count in VUS-PR alone.
+    """
+    sound = results[results["status"] == "ok"]
+    keys = [sound[name] for name in ("variant", "family", "file")]
+    files = sound.reindex(columns=list(BY_FAMILY)).groupby(keys, sort=False).mean()
+    counts = pd.DataFrame({"jobs": 1, "without alarms": lacks_alarms(sound)})
+    counts = counts.groupby(keys[:2], sort=False).sum()
+    parts = []
+    for variant, own in files.groupby("variant", sort=False):
+        means, jobs = own.groupby("family").mean(), counts.loc[variant].copy()
+        means.loc[OVER_FAMILIES], jobs.loc[OVER_FAMILIES] = means.mean(), jobs.sum()
+        parts.append(means.join(jobs).reset_index().assign(method=variant))
+    table = pd.concat(parts, ignore_index=True)
+    return table[["method", *table.columns[:-1]]]
 
 
 def read_published(path: Path) -> pd.DataFrame:
@@ -72,8 +108,9 @@ def tables(
     lead = overall[overall["metric"] == metrics[0]]
     main = pd.DataFrame({"files": lead["files"].astype(str)})
     for metric in metrics:
-        main[metric] = overall["text"][overall["metric"] == metric]
-        figures = {name: f"{own[metric]:.3f}" for name, own in published.items() if metric in own}
+        own = overall[overall["metric"] == metric]
+        main[metric] = own["text"] + _left_out(own["missing"] * (own["missing"] != lead["missing"]))
+        figures = {name: f"{x[metric]:.3f}" for name, x in published.items() if metric in x}
         if figures:
             main[f"{metric}, published"] = pd.Series(figures)
     if len(main) > 1:
@@ -85,11 +122,15 @@ def tables(
         main["jobs left out"] = lead["missing"].astype(str)
     found = {f"{prefix}All files": main.fillna("")}
     for metric, part in summary[summary["family"] != ALL].groupby("metric", sort=False):
-        gaps = part["missing"].map(lambda count: f" ({count} left out)" if count else "")
-        cells = part.assign(text=part["text"] + gaps)
-        by_family = cells.pivot(index="variant", columns="family", values="text")
-        found[f"{prefix}{metric} by family"] = by_family.reindex(main.index).fillna("")
+        cells = part.assign(text=part["text"] + _left_out(part["missing"]))
+        wide = cells.pivot(index="variant", columns="family", values="text")
+        wide = wide.reindex(index=main.index, columns=part["family"].unique())
+        found[f"{prefix}{metric} by family"] = wide.fillna("")
     return {name: table.rename_axis(columns=None).reset_index() for name, table in found.items()}
+
+
+def _left_out(counts: pd.Series) -> pd.Series:
+    return counts.map(lambda count: f" ({count} left out)" if count else "")
 
 
 def _paired(differences: pd.Series) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """The commands for researchers: measuring scores, methods and studies against labels."""
 
+import functools
 import itertools
 import math
 
@@ -8,22 +9,24 @@ import numpy as np
 import pandas as pd
 
 from tsad_common.errors import InputError
-from tsad_common.metrics import root_causes, tsb_ad
+from tsad_common.metrics import alarm_metrics, root_causes, tsb_ad
 from tsad_common.metrics.event_measures import event_metrics
 from tsad_jax.benchmark.datasets import find_sources
 from tsad_jax.benchmark.jobs import BASELINES, Variant
 from tsad_jax.benchmark.runner import Runner
 from tsad_jax.benchmark.study import Study
-from tsad_jax.benchmark.summary import read_published
+from tsad_jax.benchmark.summary import by_family, lacks_alarms, read_published
 from tsad_jax.cli import options
 from tsad_jax.cli.terminal import console, stage
 from tsad_jax.defaults import MERGE_GAP, Protocol
+from tsad_jax.outputs.changes import Change
 from tsad_jax.reading.cell_values import as_numbers
 from tsad_jax.reading.files import read_frame
 from tsad_jax.reading.labels import labels_for
-from tsad_jax.result_files import check_writable
+from tsad_jax.result_files import check_writable, write_csv
 
 _PRINTED = [*tsb_ad.THRESHOLD_FREE, "event F1", "false alarms/1000", *root_causes.NAMES, *BASELINES]
+_FAMILIES_FILE = "families.csv"
 _GIGABYTE = 1e9
 
 
@@ -53,6 +56,7 @@ def evaluate(given: options.Evaluate) -> None:
     if threshold is not None or "alarm" in scored:
         alarms = as_numbers(scored["alarm"]) > 0 if threshold is None else values > threshold
         found |= tsb_ad.evaluate_at(alarms, marks, 0) | event_metrics(alarms, marks, MERGE_GAP)
+        found |= alarm_metrics(alarms, marks, MERGE_GAP)
     for name, value in found.items():
         print(f"{name:<25}", "undefined" if math.isnan(value) else f"{value:.4f}")
     if marks.min() == marks.max():
@@ -67,12 +71,20 @@ def bench(given: options.Bench) -> None:
         for name in dict.fromkeys(options.split(given.method))
     ]
     sources = find_sources([given.data_dir], given.files)
+    runner.claim([_FAMILIES_FILE])
     with stage(f"Benchmarking on {len(sources)} series") as progress:
         requests = list(itertools.product(sources, variants, range(given.seeds)))
         results = runner.run(requests, "results.csv", progress)
     groups = _sound(results).groupby("method", sort=False)
     means = groups[[name for name in _PRINTED if name in results]].mean().assign(jobs=groups.size())
-    print(means.reset_index().to_string(index=False, float_format="%.3f"))
+    families = by_family(results)
+    with Change(runner.out) as change:
+        change.write(runner.out / _FAMILIES_FILE, functools.partial(write_csv, families))
+        change.commit()
+    if not families["without alarms"].any():
+        families = families.drop(columns="without alarms")
+    for table in (families, means.reset_index()):
+        print(table.to_string(index=False, float_format="%.3f", na_rep="-"), end="\n\n")
     print(f"Means of {means['jobs'].sum()} of {len(results)} jobs. Wrote {runner.out}.")
 
 
@@ -121,4 +133,9 @@ def _sound(results: pd.DataFrame) -> pd.DataFrame:
         console.print(f"{job.file}, {job.variant}, seed {job.seed}: {job.status}. {job.reason}")
     if not sound.any():
         raise InputError("No job gave a result, for the reasons above.")
+    if count := lacks_alarms(results).sum():
+        console.print(
+            f"{count} jobs have no alarm measures, and are left out of those means. An earlier "
+            "version ran them, or their test rows are too few. A new --out runs them again."
+        )
     return results[sound]

@@ -167,6 +167,7 @@ _CHECKS: dict[str, Callable[[Path], bool]] = {
     "tuning.csv": _is_jobs,
     "summary.csv": _of_a_study(_SUMMARY_HEADER),
     "per_file.csv": _of_a_study("family,file(,.*)?"),
+    "families.csv": _of_a_study("method,family,VUS-PR,.*,jobs,without alarms"),
     "summary.md": _text(_MARKDOWN),
     "summary.tex": _text(_LATEX, re.DOTALL),
     "summary.html": _text(_PAGE, re.DOTALL),

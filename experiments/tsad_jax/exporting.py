@@ -12,6 +12,7 @@ from tsad_jax.detector import Detector
 from tsad_jax.model import FittedModel
 from tsad_jax.outputs.single_files import EXPORT_NAME
 from tsad_jax.runtime.cleaning import LARGEST
+from tsad_jax.runtime.counters import Carry
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 # Further than this many ranges from zero, float32 cannot hold a channel's changes to 1e-4.
@@ -20,6 +21,8 @@ _FLOAT32_REACH = 1e3
 
 def needs_float64(model: FittedModel) -> bool:
     """Whether some channel varies too little, for its size, to be given as float32."""
+    if model.counters:  # they grow without bound
+        return True
     spread = np.asarray(model.state["scaling"]["range"])
     return bool(np.any((spread > 0) & (np.abs(model.centre) > _FLOAT32_REACH * spread)))
 
@@ -57,7 +60,14 @@ def exported(detector: Detector) -> export.Exported:
         row = jnp.where(jnp.isfinite(row), row, last)
         return row, (row - centre).clip(-LARGEST, LARGEST).astype(np.float32)
 
+    def rate(carry: Carry, row: Array) -> tuple[Carry, Array]:
+        rates, carry = model.counters.rates(carry, row[None], np.ones(1), jnp)
+        return carry, row.at[np.array(model.counters.places)].set(rates[0])
+
     def run(rows: Array) -> dict[str, Array]:
+        if model.counters:
+            two = jnp.pad(rows, ((0, 2), (0, 0)), constant_values=np.nan)[:2]
+            rows = lax.scan(rate, model.counters.begun(two, np.ones(2), jnp), rows)[1]
         count, (_, clean) = rows.shape[0], lax.scan(fill, jnp.asarray(model.fill, kind), rows)
         padded = jnp.pad(clean, ((lead, scorer.size), (0, 0)))
 

@@ -27,6 +27,7 @@ from tsad_jax.reading.table import Table, TimeKind, channel_names
 from tsad_jax.registry import make_config, method_module
 from tsad_jax.runtime.block_scoring import BlockScorer, run_ids
 from tsad_jax.runtime.cleaning import CleanRows, Silences, centred
+from tsad_jax.runtime.counters import Counters
 from tsad_jax.runtime.executables import make_room_for_jit
 from tsad_jax.runtime.grid import Grid
 from tsad_jax.runtime.overrules import Overrules
@@ -36,6 +37,7 @@ from tsad_jax.runtime.training_data import require_a_run
 
 _AS_THEY_ARE = "method", "preset", "seed", "channels", "former_fingerprint"
 _ARRAYS = "centre", "fill", "normal_range"
+_RULES = tuple(field.name for field in dataclasses.fields(AlarmRules))
 _PROBE_TOLERANCE = 1e-2  # an encoder may compute in bfloat16, which devices round in their own ways
 
 
@@ -62,6 +64,9 @@ class FittedModel:
         info: What the fit reported; None once the model has been saved and loaded.
         given: Roles that the user gives for the data to score. They are not saved.
         former_fingerprint: The `fingerprint` that a migrated model had, which its streams name.
+        counters: The channels that are judged by their rise per row. Their `centre`, `fill` and
+            `normal_range` are those of that rate.
+        needs_clock: Whether streams keep the local time of their rows. It is not saved.
     """
 
     method: str
@@ -80,6 +85,8 @@ class FittedModel:
     info: FitInfo | None = None
     given: Columns = dataclasses.field(default_factory=Columns)
     former_fingerprint: str | None = None
+    counters: Counters = dataclasses.field(default_factory=Counters)
+    needs_clock: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -94,7 +101,8 @@ class FittedModel:
     @property
     def grid_timing(self) -> Timing | None:
         """The `timing`, taking means if the user asks for them."""
-        return self.timing.with_means() if self.timing and self.given.means else self.timing
+        timing = self.counters.tamed(self.timing) if self.timing and self.counters else self.timing
+        return timing.with_means() if timing and self.given.means else timing
 
     @property
     def was_frozen(self) -> bool:
@@ -197,7 +205,7 @@ class FittedModel:
         function = self._function("deviation_matrix")
         if not 0 <= start < stop <= len(table):
             raise InputError(f"Rows {start} up to {stop} are not among the {len(table)} given.")
-        low = max(start - self.config.context.before, 0)
+        low = max(start - self.config.context.before - bool(self.counters), 0)
         if self.timing and table.seconds is not None:  # finer rows need more of them
             reach = (self.config.context.before + 1) * self.timing.interval
             low = min(low, int(table.seconds.searchsorted(table.seconds[start] - reach)))
@@ -218,15 +226,14 @@ class FittedModel:
         return BlockScorer(self._function(function), self.state, config, size, self.seconds, skips)
 
     def clean(self, table: Table, checked: bool = False) -> tuple[CleanRows, Grid]:
-        """`table` on the model's grid, and those rows filled and centred.
+        """`table` on the model's grid, with counters as rates, and those rows filled and centred.
 
         Its times are refused if they do not suit the model, unless they have been `checked`.
         """
         if not checked:
             self.check_times(table.seconds, table.time_kind)
-        grid = Grid.of(
-            table, coded_values(table, self.columns, set()), self.grid_timing, self.max_gap
-        )
+        values = coded_values(table, self.columns, set())
+        grid = self.counters.rated(Grid.of(table, values, self.grid_timing, self.max_gap))
         return CleanRows(grid.values, self.centre, self.silences(), self.fill), grid
 
     def check_times(self, seconds: NDArray[np.float64] | None, kind: TimeKind | None) -> None:
@@ -266,6 +273,7 @@ class FittedModel:
         metadata = {name: getattr(self, name) for name in _AS_THEY_ARE}
         metadata |= {"config": self.config.settings(), "columns": self.columns.stored()}
         metadata["timing"] = self.timing and dataclasses.asdict(self.timing)
+        metadata["counters"] = self.counters.stored()
         metadata |= {name: getattr(self, name).tolist() for name in _ARRAYS}
         if parts := self.config.parts():
             metadata |= {"parts": list(parts), "probe": self.config.probe(self.state).tolist()}
@@ -288,7 +296,8 @@ class FittedModel:
             state=jax.device_put(state),
             columns=Columns(**saved["columns"]),
             timing=Timing(**saved["timing"]) if saved.get("timing") else None,
-            rules=AlarmRules(saved["threshold"], saved["min_duration"], saved["merge_gap"]),
+            counters=Counters.of(saved.get("counters", [])),
+            rules=AlarmRules(**{name: saved[name] for name in _RULES if name in saved}),
         )
         if "encoder" in parts:
             model._require_encoder(saved["probe"])

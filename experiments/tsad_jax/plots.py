@@ -1,6 +1,7 @@
 """Figures, for the report and for notebooks. Plotly reads tags in text, so names are escaped."""
 
 import html
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from plotly.subplots import make_subplots
 
 from tsad_jax.findings import Findings
-from tsad_jax.reading.cell_values import looks_like_time
-from tsad_jax.reading.times import EARLIEST_EPOCH, as_seconds
+from tsad_jax.reading.wall_clock import wall_clock
 
 _OVERVIEW_BUCKETS, _EVENT_BUCKETS = 20_000, 250
 _EVENTS_SHADED, _CODES_DRAWN, _CHANNELS_DRAWN, _ROWS_AROUND = 300, 5000, 3, 100
@@ -19,7 +19,6 @@ _LOG_SCALE_FROM = 20  # thresholds; one huge event would flatten all the others
 _CELLS_TO_A_READ = 1 << 22
 _SCORE, _ALARM, _NORMAL, _CHANNEL = "#1f4e79", "#c0392b", "#2e8b57", "#444"
 _OVERVIEW_HEIGHT, _PANEL, _EDGES = 320, 130, 70  # pixels
-_ZONE = r"(:\d\d(\.\d+)?) ?(Z|[-+]\d\d:?\d\d)$"
 _STYLE = {"template": "none", "showlegend": False, "margin": {"l": 60, "r": 20, "t": 30, "b": 45}}
 
 
@@ -48,6 +47,8 @@ def score_plot(found: Findings) -> go.Figure:
 def event_plot(found: Findings, number: int) -> go.Figure:
     """Draw one event: its score, and up to three channels to blame against their normal ranges.
 
+    A counter is drawn as its rise per row.
+
     Args:
         found: From `Detector.examine`.
         number: The event's place in `found.events`, counting from 0.
@@ -61,8 +62,9 @@ def event_plot(found: Findings, number: int) -> go.Figure:
     low, high = max(event.first - margin, 0), min(event.stop + margin, len(found.scores))
     step = max(_CELLS_TO_A_READ // len(model.names), 1)
     cuts = (slice(start, min(start + step, high)) for start in range(low, high, step))
-    values = np.concatenate([found.table.values[cut][:, channels] for cut in cuts], dtype=float)
-    titles = ["Anomaly score", *(as_text(model.names[i]) for i in channels)]
+    values = np.concatenate([_readings(found, cut)[:, channels] for cut in cuts], dtype=float)
+    names = (model.names[i] + ", rise per row" * (i in model.counters.places) for i in channels)
+    titles = ["Anomaly score", *map(as_text, names)]
     figure = make_subplots(len(titles), 1, shared_xaxes=True, subplot_titles=titles)
     for row, line in enumerate([found.scores[low:high], *values.T], start=1):
         rows = _extremes(line, _EVENT_BUCKETS)
@@ -127,6 +129,17 @@ def latent_plot(codes: ArrayLike, scores: ArrayLike | None = None) -> go.Figure:
     return figure.update_layout(_STYLE, width=600, height=540)
 
 
+def _readings(found: Findings, rows: slice) -> NDArray[Any]:
+    """Some rows of the table, with counters as the rates that the model judged."""
+    values, places = found.table.values[rows], found.model.counters.places
+    if places:
+        values, first = values.astype(float), max(rows.start - _ROWS_AROUND, 0)
+        with warnings.catch_warnings(action="ignore"):  # of cells that scoring has reported
+            grid = found.model.clean(found.table.rows(first, rows.stop), checked=True)[1]
+        values[:, places] = grid.places.on_rows(grid.values[:][:, places])[rows.start - first :]
+    return values
+
+
 def _finished(
     figure: go.Figure, found: Findings, spans: list[tuple[int, int]], height: int
 ) -> go.Figure:
@@ -150,18 +163,10 @@ def _axis(found: Findings, rows: NDArray[np.intp]) -> tuple[NDArray[np.float64],
     table = found.table
     if table.seconds is None or table.seconds[-1] < 0 or table.index.dtype.kind == "m":
         return rows.astype(np.float64), "linear"
-    stamps, seconds = table.index[rows], table.seconds[rows]
-    if stamps.dtype.kind in "iuf":
-        since_1970 = table.seconds[0] > EARLIEST_EPOCH
-        return (1000 * seconds, "date") if since_1970 else (seconds, "linear")
-    if stamps.dtype.kind == "M":
-        stamps = stamps.tz_localize(None)
-    elif looks_like_time(str(table.index[0]).split(":")[0]):
-        stamps = stamps.astype(str).str.replace(_ZONE, r"\1", regex=True)
-    else:
-        return 1000 * seconds, "date"
-    local = as_seconds(stamps, table.columns.dates, "month-first")[0]
-    return 1000 * (seconds if local is None else np.where(np.isnan(local), seconds, local)), "date"
+    if (local := wall_clock(table, rows)) is not None:
+        return 1000 * local, "date"
+    seconds = table.seconds[rows]
+    return (seconds, "linear") if table.index.dtype.kind in "iuf" else (1000 * seconds, "date")
 
 
 def _extremes(values: NDArray[Any], buckets: int) -> NDArray[np.intp]:

@@ -21,7 +21,9 @@ from tsad_jax.reading.frames import is_frame
 from tsad_jax.reading.matching import coded_values
 from tsad_jax.reading.table import Table
 from tsad_jax.reading.times import DAY
+from tsad_jax.reading.wall_clock import wall_clock
 from tsad_jax.runtime.cleaning import centred, filled
+from tsad_jax.runtime.counters import LiveRates
 from tsad_jax.runtime.grid import Places
 from tsad_jax.runtime.replays import Replays
 from tsad_jax.runtime.resampling import Memory, Placed, Resampler, warn_of_conflicts
@@ -78,6 +80,9 @@ class Stream:
         self._slots, self._own = np.zeros(0, np.intp), np.zeros(0, bool)
         self._first_times, self._replays = np.zeros(0), Replays()
         self._silences, self._told = model.silences(), set[tuple[str, str]]()
+        self._rates = LiveRates(model.counters, len(model.centre))
+        # If the model needs them, the local times of `_rows`, and of data that has no place yet.
+        self._clock, self._unplaced = np.zeros(0), np.zeros(0)
 
     def update(self, rows: Any) -> NDArray[np.float32]:
         """Take the next rows, and score those whose context is now complete.
@@ -100,9 +105,14 @@ class Stream:
             self._waiting += table.index.tolist() if timed else range(seen, seen + len(table))
             seconds = self._past_midnights(table)
             new = ~self._replays.among(values, seconds, seen)
+            if self._model.needs_clock:
+                times = np.full(len(table), np.nan) if (x := wall_clock(table)) is None else x
+                self._unplaced = np.append(self._unplaced, times[new])
             self._take(self._resampler.feed(values[new], None if seconds is None else seconds[new]))
         run = len(self._rows) - int(self._starts[-1])
-        unsure = min(self._after, run) if run >= self._model.config.min_rows else run
+        # A counter's first rate in a run is known only with the second row.
+        least = max(self._model.config.min_rows, 2 * bool(self._model.counters))
+        unsure = min(self._after, run) if run >= least else run
         final = self._resampler.memory.rows - self._done - unsure
         return self._score(final if final >= self._step else 0)
 
@@ -156,7 +166,8 @@ class Stream:
         }
         arrays = {"rows": self._rows, "starts": self._starts, "last": self._last}
         arrays |= {"slots": self._slots, "own": self._own, "first_times": self._first_times}
-        arrays |= vars(self._replays)
+        arrays |= vars(self._replays) | {"clock": self._clock, "unplaced": self._unplaced}
+        arrays |= {"counter_carry": self._rates.carry, "counter_row": self._rates.row}
         with replacing_own(Path(path), require_state) as scratch, scratch.open("wb") as file:
             np.savez(file, notes=json.dumps(notes, default=_encoded), **arrays)  # type: ignore[arg-type]
 
@@ -191,6 +202,10 @@ class Stream:
         stream._last_score = notes["last_score"]
         for name in ("rows", "starts", "last", "slots", "own", "first_times"):
             setattr(stream, f"_{name}", saved[name])
+        stream._clock = saved.get("clock", np.full(len(stream._rows) * model.needs_clock, np.nan))
+        stream._unplaced = saved.get("unplaced", stream._unplaced)
+        if model.counters:
+            stream._rates.carry, stream._rates.row = saved["counter_carry"], saved["counter_row"]
         stream._replays = Replays(saved["seen"], saved["scores"], saved["originals"])
         stream._resampler.memory = Memory.of(notes["resampler"])
         stream._events += events
@@ -239,12 +254,22 @@ class Stream:
             before = self._resampler.memory.placed - len(self._slots)
             warn_of_conflicts(len(conflicts), self._waiting[fresh[conflicts[0] - before]])
             conflicts.clear()
-        if len(placed.values):
-            whole = filled(placed.values, self._last)
-            self._silences.count(placed.values, complete=whole is placed.values)
-            if whole is not placed.values:
+        count, held = len(placed.values), len(self._rows)
+        if self._model.needs_clock:
+            places = Places(placed.slots - first - held, placed.own)
+            times, self._unplaced = np.split(self._unplaced, [len(placed.slots)])
+            interval = self._model.timing.interval if self._model.timing else 0.0
+            self._clock = np.append(self._clock, places.clock(times, count, interval))
+        if count:
+            values = placed.values
+            if self._model.counters:
+                values = self._rates.feed(values, placed.elapsed, self._starts - held)
+            whole = filled(values, self._last)
+            self._silences.count(placed.values, complete=whole is values)
+            if whole is not values:
                 self._silences.warn()
-            self._rows = np.concatenate([self._rows, centred(whole, self._model.centre)])
+            kept = self._rows[: held + count - len(values)]  # the last may have been given again
+            self._rows = np.concatenate([kept, centred(whole, self._model.centre)])
             self._last = np.array(whole[-1], np.float64)
 
     def _score(self, count: int) -> NDArray[np.float32]:
@@ -279,6 +304,7 @@ class Stream:
         self._last_score = float(scores[count - 1])
         if drop := max(first + count - self._kept, 0):
             self._rows, starts = self._rows[drop:].copy(), self._starts - drop
+            self._clock = self._clock[drop:]
             self._starts = starts[starts.searchsorted(0, "right") - 1 :]
         return results
 

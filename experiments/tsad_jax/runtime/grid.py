@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from tsad_common.alarms.tracking import AlarmRules
 from tsad_jax.reading.spilled_rows import SpilledRows
 from tsad_jax.reading.table import Table
+from tsad_jax.reading.times import Floats
+from tsad_jax.reading.wall_clock import wall_clock
 from tsad_jax.runtime.resampling import ON_TIME, Resampler, joined, warn_of_conflicts
 from tsad_jax.runtime.timing import Timing
 
@@ -41,6 +43,18 @@ class Places:
         slots, firsts, lasts = self._moments
         cut = slice(*slots.searchsorted([start, stop]))
         return slots[cut] - start, firsts[cut], lasts[cut]
+
+    def clock(self, times: Floats, count: int, interval: float) -> Floats:
+        """The times of the grid's `count` rows, from those of the data's.
+
+        A row has the time of the last that went into it. A lost one counts back from the next,
+        which a stream has by then.
+        """
+        if self.slots is None or not count:
+            return times[:count]
+        slots, _, lasts = self._moments
+        following = slots.searchsorted(rows := np.arange(count))
+        return times[lasts[following]] - interval * (slots[following] - rows)
 
     def alarms(self, scores: NDArray[np.float32], rules: AlarmRules) -> NDArray[np.bool_]:
         """The alarms of the data's rows, from the `scores` of the grid's. Rules count moments."""
@@ -77,19 +91,32 @@ class Grid:
         values: The rows, [T, C], with NaN for a missing value. Slice it to get an array.
         starts: The first row of each run.
         places: Where the rows of the data lie.
+        table: The data.
+        interval: The time from row to row; 0 if the model has none.
+        elapsed: That of `Placed`, [T].
     """
 
     values: Any
     starts: NDArray[np.intp]
-    places: Places = Places()
+    places: Places
+    table: Table
+    interval: float
+    elapsed: Floats
+
+    @functools.cached_property
+    def clock(self) -> Floats | None:
+        """Each row's time on the local clock, as `wall_clock` has it, [T]; None without dates."""
+        times = wall_clock(self.table)
+        return None if times is None else self.places.clock(times, len(self.values), self.interval)
 
     @classmethod
     def of(cls, table: Table, values: Any, timing: Timing | None, max_gap: float | None) -> Self:
         """Place the rows of `table`, which hold `values`, by their times."""
+        source = table, timing.interval if timing else 0.0, np.broadcast_to(1.0, len(table))
         if timing is None or (seconds := table.seconds) is None:
-            return cls(values, table.run_starts(max_gap))
+            return cls(values, table.run_starts(max_gap), Places(), *source)
         if timing.phase is None and _is_on_time(seconds, timing.interval, max_gap):
-            return cls(values, np.zeros(1, np.intp))
+            return cls(values, np.zeros(1, np.intp), Places(), *source)
         channels, resampler, parts = values.shape[1], Resampler(timing, max_gap), []
         spilled = SpilledRows(channels) if isinstance(values, SpilledRows) else None
         step = max(_CELLS_TO_A_PIECE // channels, 1)
@@ -100,8 +127,15 @@ class Grid:
                 spilled.append(part.values.T)  # type: ignore[arg-type]
                 part = part._replace(values=np.zeros((0, channels)))
             parts.append(part)
-        rows, starts, slots, own = joined(parts)
-        grid = cls(rows if spilled is None else spilled, starts, Places(slots, own))
+        rows, starts, slots, own, elapsed = joined(parts)
+        grid = cls(
+            rows if spilled is None else spilled,
+            starts,
+            Places(slots, own),
+            table,
+            timing.interval,
+            elapsed,
+        )
         if conflicts := resampler.conflicts:
             warn_of_conflicts(len(conflicts), table.index[conflicts[0]])
         lost = len(grid.values) - len(grid.places.moments(0, len(grid.values))[0])

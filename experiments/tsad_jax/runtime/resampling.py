@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 from tsad_jax.reading.intervals import STEPS_TO_A_GAP
 from tsad_jax.reading.times import DAY, HOUR, Floats
 from tsad_jax.runtime.cleaning import filled
-from tsad_jax.runtime.slots import Slots, filled_in, pooled, slots_by_bins, slots_by_rows, spread
+from tsad_jax.runtime.slots import (
+    Slots,
+    filled_in,
+    pooled,
+    read_at,
+    slots_by_bins,
+    slots_by_rows,
+    spread,
+)
 from tsad_jax.runtime.timing import Timing
 
 ON_TIME = 0.1
@@ -30,12 +38,15 @@ class Placed(NamedTuple):
         starts: Those of them that begin a run, counting from the grid's first row ever.
         slots: For each row of the data, the row of the grid whose results it gets.
         own: Whether it went into that row, and does not merely share its results.
+        elapsed: For each row of the grid, the intervals since the readings of the one before, [N].
+            It is 1 unless finer rows were pooled, and NaN for a row that was lost.
     """
 
     values: Floats
     starts: NDArray[np.intp]
     slots: NDArray[np.intp]
     own: NDArray[np.bool_]
+    elapsed: Floats
 
 
 @dataclasses.dataclass
@@ -52,6 +63,7 @@ class Memory:
         anchor: The same for the last row that has one, [1 + C]; None if the run has none.
         slot: That row's slot in the run.
         last: The last row of the grid, [C].
+        read: The position of that row's readings; NaN if they have no single one.
     """
 
     rows: int = 0
@@ -63,6 +75,7 @@ class Memory:
     anchor: Any = None
     slot: int = -1
     last: Any = None
+    read: float = np.nan
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Self:
@@ -125,7 +138,9 @@ class Resampler:
         first, self.memory.rows = self.memory.rows, self.memory.rows + len(values)
         self.memory.placed += len(values)
         slots = np.arange(first, self.memory.rows)
-        return Placed(values, first + starts, slots, np.ones(len(values), bool))
+        return Placed(
+            values, first + starts, slots, np.ones(len(values), bool), np.ones(len(values))
+        )
 
     def _if_on_time(self, timing: Timing, values: NDArray[Any], steps: Floats) -> Placed | None:
         """A quick way for rows that each come when the next slot is due."""
@@ -139,7 +154,7 @@ class Resampler:
             return None
         now.position, now.slot = float(positions[-1]), now.slot + len(steps)
         now.anchor = np.concatenate([positions[-1:], values[-1]])
-        now.last = now.anchor[1:]
+        now.last, now.read = now.anchor[1:], now.position
         return self._as_they_are(values, np.zeros(0, np.intp))
 
     def _steps(self, seconds: Floats, max_gap: float) -> tuple[Floats, NDArray[np.bool_]]:
@@ -184,18 +199,21 @@ class Resampler:
         # Only a max_gap of the user's lets a run go on over a longer hole, and that joins its ends.
         steps = steps.clip(0, _LONGEST_HOLD)
         steps[(steps > STEPS_TO_A_GAP) & (timing.phase is None)] = 1
-        slots, grid = now.rows - 1 + np.cumsum(steps), none
+        slots, grid, elapsed = now.rows - 1 + np.cumsum(steps), none, np.zeros(0)
         if len(used):
             readings = pooled(
                 timing, found.readings if found.own.all() else found.readings[used], firsts
             )
             places = slots[used[firsts]] - now.rows
             grid = filled_in(timing, readings, places, readings[0] if begins else now.last)
-            now.last = grid[-1].copy()
+            now.last, elapsed = grid[-1].copy(), np.full(len(grid), np.nan)
+            read, finer = read_at(timing, positions, found, firsts, readings)
+            apart = np.diff(read, prepend=np.nan if begins else now.read)
+            elapsed[places], now.read = np.where(finer & (apart > 0), apart, 1), float(read[-1])
         starts = np.array([now.rows] if begins else [], np.intp)
         now.anchor, now.slot = np.r_[positions[count], values[count]], int(found.slots[-1])
         now.rows += len(grid)
-        return Placed(grid, starts, slots, found.own)
+        return Placed(grid, starts, slots, found.own, elapsed)
 
 
 def joined(parts: list[Placed]) -> Placed:

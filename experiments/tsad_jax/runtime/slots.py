@@ -17,7 +17,7 @@ Flags = NDArray[np.bool_]
 # How far from its slot jitter may put a row. Under 1, so that a lost row shows; and no simple
 # fraction, so that finer rows do not lie on the edge.
 _PLAY = 0.74
-_ROOM = 1.5
+_ROOM, _FINER = 1.5, 0.55
 _WHOLE_BIN, _HALF = 0.9, 0.5
 
 
@@ -124,6 +124,26 @@ def pooled(timing: Timing, readings: Floats, firsts: NDArray[np.intp]) -> Floats
     each = np.repeat(found, np.diff(firsts, append=len(good)), axis=0)
     total = np.add.reduceat(np.where(good, readings - each, 0), firsts)
     return np.where(timing.stepped, single, found + total / np.add.reduceat(good, firsts).clip(1))
+
+
+def read_at(
+    timing: Timing, positions: Floats, found: Slots, firsts: NDArray[np.intp], rows: Floats
+) -> tuple[Floats, Flags]:
+    """The position of each of the `pooled` `rows`, and whether it was made of finer ones.
+
+    It is NaN where channels were read at different moments.
+    """
+    used = np.flatnonzero(found.own)
+    counts = np.diff(firsts, append=len(used))
+    lasts = used[firsts + counts - 1]
+    read = positions[lasts + 1]
+    finer = (counts > 1) | (read - positions[lasts] < _FINER)
+    if timing.means:
+        good = np.isfinite(found.readings).any(axis=1)[used]
+        total = np.add.reduceat((positions[used + 1] - np.repeat(read, counts)) * good, firsts)
+        read = read + total / np.add.reduceat(good, firsts).clip(1)
+    together = (np.isfinite(found.readings[lasts]) == np.isfinite(rows)).all(axis=1)
+    return np.where(together, read, np.nan), finer
 
 
 def filled_in(timing: Timing, rows: Floats, places: NDArray[np.intp], last: Floats) -> Floats:

@@ -128,15 +128,15 @@ class Counters:
         # A small step back, far from zero, is no reset: it stays, as the fault that it is.
         reset = (rates < 0) & ((rates < -own.leap[None]) | (readings <= own.leap[None]))
         known = read & ~xp.isnan(rates) & (ages[:-1] < own.span[None]) & ~reset
+        # The same rounding makes a larger error in the rate of a short interval.
+        rises = own.usual[None] + (rates - own.usual[None]) * xp.fmin(elapsed, 1)[:, None]
+        steady = (rises >= own.steady_low[None]) & (rises <= own.steady_high[None])
+        rates = xp.where(steady, own.usual[None], rates)
         guides = xp.where(xp.isfinite(guides), guides - own.guide_centre[None], 0)
         expected = own.usual[None] + own.slope[None] * guides.clip(-LARGEST, LARGEST)
         excess = latest(known, rates - expected, carry.excess)[0]
         rates = xp.where(known, rates, xp.maximum(expected + own.lasting[None] * excess[:-1], 0))
-        # The same rounding makes a larger error in the rate of a short interval.
-        rises = own.usual[None] + (rates - own.usual[None]) * xp.fmin(elapsed, 1)[:, None]
-        steady = (rises >= own.steady_low[None]) & (rises <= own.steady_high[None])
-        rates = xp.where(xp.isnan(readings), np.nan, xp.where(steady, own.usual[None], rates))
-        return rates, Carry(last[-1], ages[-1], excess[-1])
+        return xp.where(xp.isnan(readings), np.nan, rates), Carry(last[-1], ages[-1], excess[-1])
 
 
 class LiveRates:

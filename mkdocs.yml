@@ -20,6 +20,7 @@ nav:
       - Command line: command-line.md
       - Input: input.md
       - Time: time.md
+      - Learning from history: history.md
       - Python API: python.md
       - Thresholds: thresholds.md
       - Model format: model-format.md

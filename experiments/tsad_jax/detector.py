@@ -1,7 +1,7 @@
 """`Detector`: NumPy or pandas in, named results out."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -20,6 +20,8 @@ from tsad_common.training.state import Progress, Start
 from tsad_common.validation import Count, CountOrZero, checked, refuse_unknown
 from tsad_jax.defaults import DEFAULT_METHOD, MERGE_GAP
 from tsad_jax.findings import Findings
+from tsad_jax.history.periods import Period
+from tsad_jax.history.records import left_out_table
 from tsad_jax.model import FittedModel
 from tsad_jax.reading.cell_values import as_labels
 from tsad_jax.reading.columns import Columns
@@ -125,6 +127,8 @@ class Detector:
         train: Any,
         y: Any = None,
         *,
+        exclude: Sequence[Period | str] = (),
+        search: bool = False,
         progress: Progress | None = None,
         checkpoints: PathLike | None = None,
         start: Detector | Start = None,
@@ -135,7 +139,10 @@ class Detector:
 
         Args:
             train: Normal rows: one series [T, C], or a list of separate runs.
-            y: Ignored; labels never reach a fit.
+            y: Ignored. Rows that the data's own label column calls faults are not learnt.
+            exclude: Periods not to learn, each a pair of times or row numbers, both included.
+            search: Look for the faults among these rows, with up to three fits, and leave them
+                out. Labels and `checkpoints` are then not used.
             progress: A slow fit calls this with the steps done and their total.
             checkpoints: A folder in which a slow fit keeps its state. After a stop, the same call
                 goes on from there.
@@ -155,13 +162,17 @@ class Detector:
             earlier = start.model_
             start, known = (earlier.info and earlier.info.run) or earlier.state, earlier.columns
             timing = earlier.timing
-        data = TrainingData(train, self.columns, known, timing=timing)
+        data = TrainingData(
+            train, self.columns, known, timing=timing, exclude=exclude, labels=not search
+        )
         if validation is not None:
             validation = TrainingData(
                 validation, self.columns, data.columns, data.centre, data.timing
             )
         more: dict[str, Any] = {"start": start, "validation": validation, "callback": callback}
-        model = self._recipe().fit(data, int(self.seed), progress, checkpoints, **more)
+        model = self._recipe().fit(
+            data, int(self.seed), progress, checkpoints, search=search, **more
+        )
         return self._take(model, data)
 
     @classmethod
@@ -242,8 +253,13 @@ class Detector:
         if (data := self._data) is None:
             raise AttributeError("decision_scores_ exists only after fit, and is not saved.")
         if self._scores is None:
-            self._scores = self.model_.judged("score", data.rows, data.starts)[data.slots]
+            self._scores = self.model_.judged("score", data.given_rows, data.starts)[data.slots]
         return self._scores
+
+    @property
+    def left_out_(self) -> pd.DataFrame:
+        """What training did not learn: the `start`, `end`, `channels` and `why` of each stretch."""
+        return left_out_table(self._data.left_out if self._data else [])
 
     @property
     def labels_(self) -> NDArray[np.int_]:
@@ -287,8 +303,8 @@ class Detector:
         return tsb_ad.evaluate(scores[judged], labels[judged], 0)["AUC-PR"]
 
     def fit_predict(self, data: Any, y: Any = None) -> Any:
-        """`fit` on `data` [T, C], then `predict` the same rows, [T]. `y` is ignored."""
-        return self.fit(data).predict(data)
+        """Search `data` [T, C] for its own faults, and give its alarms, [T]. `y` is ignored."""
+        return self.fit(data, search=True).predict(data)
 
     def explain(self, data: Any) -> Any:
         """Give the evidence against each channel at each row. It ranks them, and is not negative.

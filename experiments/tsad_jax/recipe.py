@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -17,6 +19,9 @@ from tsad_common.training.fitting import Callback
 from tsad_common.training.state import Progress, Start
 from tsad_common.validation import CountOrZero, NonNegative, Validated
 from tsad_jax.defaults import DEFAULT_METHOD, MERGE_GAP
+from tsad_jax.history.records import warn_of
+from tsad_jax.history.search import confirmed_rows, suspect_rows
+from tsad_jax.history.stretches import Mask
 from tsad_jax.model import FittedModel
 from tsad_jax.reading.columns import Columns
 from tsad_jax.registry import make_config, method_module, method_of
@@ -50,6 +55,10 @@ class Recipe(Validated):
         _ = self.config
         return self
 
+    def suit(self, data: TrainingData, start: Start = None) -> MethodConfig:
+        """Settle what `data` teaches, and give the config for it. `paper` learns it unscreened."""
+        return data.suit(self.config, start, screen=self.preset != "paper")
+
     def fit(
         self,
         data: TrainingData,
@@ -60,6 +69,7 @@ class Recipe(Validated):
         start: Start = None,
         validation: TrainingData | None = None,
         callback: Callback | None = None,
+        search: bool = False,
     ) -> FittedModel:
         """Fit one model. The arguments after `seed` are those of `Detector.fit`."""
         options: dict[str, Any] = {"start": start, "validation": validation, "callback": callback}
@@ -68,14 +78,26 @@ class Recipe(Validated):
             raise InputError(
                 f"{self.method} trains no network, so it takes no {listed([*options])}."
             )
-        fitter = Fitter(self.method, config := data.suit(self.config, start), data)
+        config = self.suit(data, start)
         if validation is not None:
             require_a_run(validation.lengths, config.min_validation_rows, "Validation")
             options |= {
                 "validation": validation.rows,
                 "validation_segments": validation.segments(config),
             }
-        return self.model_of(fitter.one(seed, progress, checkpoints, **options), fitter, seed)
+        fitter = Fitter(self.method, config, data)
+
+        def fitted(suspects: Mask | None = None) -> FittedModel:
+            if suspects is not None:
+                with warnings.catch_warnings(action="ignore"):  # they have been given
+                    data.suit(self.config, start, self.preset != "paper", suspects)
+            # A checkpoint belongs to one set of rows, and a search tries several.
+            result = fitter.one(seed, progress, None if search else checkpoints, **options)
+            return self.model_of(result, fitter, seed)
+
+        model = _searched(fitted, data) if search else fitted()
+        warn_of(data.left_out)
+        return model
 
     def model_of(self, result: Result, fitter: Fitter, seed: int) -> FittedModel:
         """The model that `fitter` gave the `result` of, perhaps as one of a vmapped group."""
@@ -103,7 +125,7 @@ class Recipe(Validated):
         if not sound or np.ndim(state["threshold"]):
             raise InputError("Give the state of one fit whose info.ok is true.")
         scaling = jax.tree.map(lambda x: np.asarray(x, float), state["scaling"])
-        data = TrainingData(train, columns, centre=np.zeros(len(scaling["mean"])))
+        data = TrainingData(train, columns, centre=np.zeros(len(scaling["mean"])), labels=False)
         slack = scaling["range"] + _ROUNDING * np.abs(scaling["mean"])
         if (np.abs(np.median(data.rows, axis=0) - scaling["mean"]) > slack).any():
             raise InputError(
@@ -140,3 +162,17 @@ class Recipe(Validated):
         names = [field.name for field in dataclasses.fields(own)]
         own = own.replace(**{name: getattr(config, name) for name in names})
         return cls(method, settings=own.settings() | own.parts())
+
+
+def _searched(fitted: Callable[[Mask | None], FittedModel], data: TrainingData) -> FittedModel:
+    """Fit all rows; then without those that stand out; then without those that still do."""
+    model = fitted(None)
+    scores = model.judged("score", data.rows, data.starts)
+    if info := model.info:
+        scores = np.where(info.held_out_mask, info.held_out_scores, scores)
+    if not (suspects := suspect_rows(np.nan_to_num(scores), data.learnt)).any():
+        return model
+    model = fitted(suspects)
+    scores = model.judged("score", data.rows, data.starts)
+    faults = confirmed_rows(scores, suspects, model.rules.threshold)
+    return model if np.array_equal(faults, suspects) else fitted(faults)

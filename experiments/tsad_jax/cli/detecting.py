@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from tsad_common.checkpoint import require_place
 from tsad_common.errors import InputError, listed
 from tsad_common.files import replacing_own, require_folder
 from tsad_jax.cli import options
-from tsad_jax.cli.input_files import Part, Reader, first_rows, roles_in
+from tsad_jax.cli.input_files import Part, Reader, roles_in
 from tsad_jax.cli.machine_runs import Results, for_each, raise_failures
 from tsad_jax.cli.model_folders import load_model, machines_models, model_folder
 from tsad_jax.cli.terminal import console, stage
@@ -19,6 +20,7 @@ from tsad_jax.cli.watching import watch_lines
 from tsad_jax.detector import Detector
 from tsad_jax.exporting import exported, jax_versions, needs_float64
 from tsad_jax.findings import Findings
+from tsad_jax.history.periods import parse_period
 from tsad_jax.outputs.changes import Change
 from tsad_jax.outputs.single_files import require_export, require_state
 from tsad_jax.reading.file_names import train_rows_in_name
@@ -63,14 +65,20 @@ def detect(given: options.Detect) -> None:
     def one(name: str) -> None:
         part = _only(machines[name], name)
         if train:
-            runs = reader.training(_parts_for(name, normal, "--train"), None)
+            runs = reader.training(_parts_for(name, normal, "--train"), None, given.train_until)
             table = reader.table(part, runs[0].columns)
-        elif rows := given.train_rows or train_rows_in_name(part.path):
-            table = reader.table(part)
-            runs = [first_rows(table, rows)]
         else:
-            raise InputError("Say which rows are normal, with --train FILE or --train-rows N.")
-        _tune(_fit(detector, runs, checkpoints), reader, checks, name)
+            table = reader.table(part)
+            runs = reader.training([Part(part.path, table)], given.train_rows, given.train_until)
+        search = not (
+            train or given.train_rows or given.train_until or train_rows_in_name(part.path)
+        )
+        if search:
+            console.print(
+                "No rows were named as normal, so the data is searched for its own faults."
+            )
+        _fit(detector, runs, checkpoints, exclude=given.exclude or (), search=search)
+        _tune(detector, reader, checks, name)
         title = (name or given.data.name) if given.report else None
         results.add(name, _score(detector, table), title, models[name])
 
@@ -87,7 +95,8 @@ def fit(given: options.Fit) -> None:
     thresholds: dict[str, float] = {}
 
     def one(name: str) -> None:
-        _fit(detector, reader.training(machines[name], given.train_rows), checkpoints)
+        runs = reader.training(machines[name], given.train_rows, given.train_until)
+        _fit(detector, runs, checkpoints, exclude=given.exclude or ())
         change.save_model(models[name], _tune(detector, reader, checks, name).save)
         thresholds[name] = detector.threshold_
 
@@ -141,6 +150,10 @@ def export(given: options.Export) -> None:
 
 
 def _detector(given: options.Fitting) -> Detector:
+    if given.train_until is not None and given.train_rows is not None:
+        raise InputError("Give either --train-until or --train-rows, not both.")
+    for period in given.exclude or ():  # before any long reading
+        parse_period(period)
     settings = options.parse_settings(given.settings)
     detector = Detector(given.method, given.preset, given.seed, settings)
     detector.set_params(false_alarm_rate=given.false_alarm_rate, sigmas=given.sigmas)
@@ -172,7 +185,9 @@ def _parts_for(name: str, machines: dict[str, list[Part]], option: str) -> list[
     return parts
 
 
-def _fit(detector: Detector, runs: list[Table], checkpoints: Path | None = None) -> Detector:
+def _fit(
+    detector: Detector, runs: list[Table], checkpoints: Path | None = None, **history: Any
+) -> Detector:
     first = runs[0]
     names, roles = channel_names(first.names, first.values.shape[1]), first.columns
     console.print(f"Time: {' and '.join(roles.time or ['none'])}. Label: {roles.label or 'none'}.")
@@ -180,11 +195,13 @@ def _fit(detector: Detector, runs: list[Table], checkpoints: Path | None = None)
     for name in np.array(names)[(first.values[1:] > first.values[:-1]).all(axis=0)]:
         console.print(f"Warning: {name} only rises. If it is a clock or a counter, --ignore it.")
     with stage(f"Fitting {detector.method} on {sum(map(len, runs)):,} rows") as progress:
-        detector.fit(runs, progress=progress, checkpoints=checkpoints)
+        detector.fit(runs, progress=progress, checkpoints=checkpoints, **history)
     if timing := detector.model_.timing:
         pooled = ", as means" if timing.means else ""
         console.print(f"Interval: {in_words(timing.interval, timing.kind == 'seconds')}{pooled}.")
     for name, codes in detector.columns_.states.items():
+        if name == detector.columns_.running:
+            continue
         console.print(f"States of {name}: {listed([f'{x} = {codes[x]:.0f}' for x in codes], 20)}")
     return detector
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from tsad_common.errors import InputError
 from tsad_jax.cli.model_folders import folder_name
-from tsad_jax.cli.options import Reading, split
+from tsad_jax.cli.options import Fitting, Reading, split
 from tsad_jax.cli.terminal import stage
+from tsad_jax.history.periods import rows_before
 from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.file_names import plain_name, train_rows_in_name
 from tsad_jax.reading.files import read_tables
@@ -42,6 +43,7 @@ class Reader:
             every=given.every,
             means=given.means,
             max_gap=given.max_gap,
+            running=given.running if isinstance(given, Fitting) else None,
         )
         try:
             "a".encode(self.encoding or "utf-8")
@@ -68,12 +70,17 @@ class Reader:
     def table(self, part: Part, fitted: Columns | None = None) -> Table:
         return self._read(part.path, fitted)[ONE_SERIES] if part.table is None else part.table
 
-    def training(self, parts: Sequence[Part], rows: int | None) -> list[Table]:
-        """The first `rows` rows of each part, or as many as its name says, or all."""
+    def training(self, parts: Sequence[Part], rows: int | None, until: str | None) -> list[Table]:
+        """Of each part, the rows before `until`, the first `rows`, those its name says, or all."""
         tables: list[Table] = []
         for part in parts:
             table = self.table(part, tables[0].columns if tables else None)
-            tables.append(first_rows(table, rows or train_rows_in_name(part.path) or len(table)))
+            count = rows or train_rows_in_name(part.path) or len(table)
+            tables.append(
+                first_rows(table, int(rows_before(table, until).sum()) if until else count)
+            )
+        if until and not (tables := [table for table in tables if len(table)]):
+            raise InputError(f"No row comes before {until}. Give --train-until a later time.")
         return tables
 
     def _read(self, path: Path, fitted: Columns | None) -> dict[str, Table]:

@@ -73,6 +73,15 @@ class Fitting(Reading, Configuring):
     train_rows: Annotated[
         int | None, Option(min=1, help="Train on the first N rows. A name like *_tr_500_* gives N.")
     ] = None
+    train_until: Annotated[
+        str | None, Option(metavar="TIME", help="Train on the rows before this time.")
+    ] = None
+    exclude: Annotated[
+        list[str] | None, Option(metavar="FROM..TO", help="Do not learn this period; repeatable.")
+    ] = None
+    running: Annotated[str | None, Option(help="The column that says when the machine runs.")] = (
+        None
+    )
     validation: Annotated[
         Path | None, Option(help="Labelled rows with two events or more, to set the threshold by.")
     ] = None
@@ -100,7 +109,7 @@ class Demo:
 
 @dataclasses.dataclass(kw_only=True)
 class Detect(Fitting):
-    """Learn from normal rows, then find the events in DATA."""
+    """Learn from normal rows, then find the events in DATA. Without any, search DATA itself."""
 
     data: Data
     out: Out

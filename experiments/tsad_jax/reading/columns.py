@@ -45,6 +45,7 @@ class Columns:
         states: For each channel of words, the number that stands for each word.
         units: For each channel that has one, the unit that is written in its cells.
         held: For each channel that is logged seldom, for how many rows a reading holds.
+        running: The channel that says when the machine runs. Stopped rows are not learnt.
     """
 
     time: tuple[str, ...] | None = None
@@ -60,13 +61,14 @@ class Columns:
     states: Mapping[str, Mapping[str, float]] = _by_channel()
     units: Mapping[str, str] = _by_channel()
     held: Mapping[str, int] = _by_channel()
+    running: str | None = None
 
     def __post_init__(self) -> None:
         for field in ("time", "channels", "ignore"):
             if (names := getattr(self, field)) is not None:
                 names = [names] if isinstance(names, str | int) else names
                 object.__setattr__(self, field, tuple(str(name).strip() for name in names))
-        for field in ("label", "group"):
+        for field in ("label", "group", "running"):
             if (name := getattr(self, field)) is not None:
                 object.__setattr__(self, field, str(name).strip())
         for field, kind in (("dates", Dates), ("decimal", Decimal)):

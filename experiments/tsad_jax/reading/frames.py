@@ -161,6 +161,7 @@ def with_cells(found: Columns, cells: Cells, named: bool) -> Columns:
     return dataclasses.replace(
         found,
         channels=found.channels if named else None,
+        running=keys.get(found.running or "", found.running),
         states={keys[name]: dict(codes) for name, codes in cells.states.items()},
         units={keys[name]: unit for name, unit in cells.units.items() if unit and name in keys},
     )

@@ -69,7 +69,19 @@ def _paired(
 def _in_ranges(
     scored: pd.DataFrame, starts: pd.Series, ends: pd.Series, dates: Dates | None
 ) -> Floats:
-    """1 from each start to its end, both included. An end that is a date includes its day."""
+    """1 from each start to its end, both included."""
+    rows, firsts, lasts = placed_ranges(scored, starts, ends, dates)
+    begun: NDArray[np.intp] = np.sort(firsts).searchsorted(rows, "right")
+    marks = begun > np.sort(lasts).searchsorted(rows, "left")
+    if len(firsts) and not marks.any():
+        raise InputError("No range holds a scored row. Give them in the times of the scores.")
+    return marks.astype(float)
+
+
+def placed_ranges(
+    scored: pd.DataFrame, starts: pd.Series, ends: pd.Series, dates: Dates | None
+) -> tuple[Floats, Floats, Floats]:
+    """The rows, starts and ends as numbers on one scale. An end that is a date includes its day."""
     rows, order = np.arange(len(scored), dtype=float), None
     if "time" in scored:
         seconds, order = as_seconds(pd.Index(scored["time"]), dates)
@@ -91,11 +103,7 @@ def _in_ranges(
         lasts = lasts + (DAY - 1e-3) * (ends.astype(str).str.strip().str.len() <= 10).to_numpy()
     if (backwards := firsts > lasts).any():
         raise InputError(f"The range from {starts.iloc[backwards.argmax()]} ends before it starts.")
-    begun: NDArray[np.intp] = np.sort(firsts).searchsorted(rows, "right")
-    marks = begun > np.sort(lasts).searchsorted(rows, "left")
-    if len(firsts) and not marks.any():
-        raise InputError("No range holds a scored row. Give them in the times of the scores.")
-    return marks.astype(float)
+    return rows, firsts, lasts
 
 
 def _channels(frame: pd.DataFrame) -> Any:

@@ -46,7 +46,12 @@ def find_roles(frame: pd.DataFrame, named: bool, given: Columns, fitted: Columns
     if given.label is not None:
         refuse_unknown("column", [given.label], list(frame))
     known = fitted.channels if fitted and named and fitted.channels else given.channels
-    label = given.label or label_name(frame.drop(columns=list(known or ()), errors="ignore"))
+    running = [given.running] if given.running and not fitted else []
+    refuse_unknown("column", running, list(frame))
+    if known and running and running[0] not in known:
+        known = (*known, *running)
+    no_labels = [*(known or ()), *given.ignore, *running]
+    label = given.label or label_name(frame.drop(columns=no_labels, errors="ignore"))
     if fitted is None:
         refuse_unknown("column", [*given.ignore, *(given.channels or ())], list(frame))
         if len(set(known or ())) < len(known or ()):
@@ -67,8 +72,9 @@ def find_roles(frame: pd.DataFrame, named: bool, given: Columns, fitted: Columns
         why = {name: reason for name, reason in reasons.items() if reason}
         rest = [name for name in rest if name not in why]
         why |= {name: "text" for name in rest if kind_of(frame[name]) == "text"}
+        why = {name: reason for name, reason in why.items() if name not in running}
         channels = tuple(name for name in rest if name not in why)
-    unknown = [name for name in rest if name not in (known or ())]
+    unknown = [name for name in rest if name not in (*(known or ()), *running)]
     if unknown and not given.group and not given.channels and given.time != ():
         refuse_machines(*with_times(frame, times), unknown, wary=fitted is None)
     if given.time is None and not known:

@@ -157,17 +157,17 @@ class Detector:
         Raises:
             InputError: If the data cannot be used. Its subclass `FitError`, if training fails.
         """
-        known = timing = None
+        known = timing = counters = None
         if isinstance(start, Detector):
             earlier = start.model_
             start, known = (earlier.info and earlier.info.run) or earlier.state, earlier.columns
-            timing = earlier.timing
+            timing, counters = earlier.timing, earlier.counters
         data = TrainingData(
-            train, self.columns, known, timing=timing, exclude=exclude, labels=not search
+            train, self.columns, known, None, timing, counters, exclude=exclude, labels=not search
         )
         if validation is not None:
             validation = TrainingData(
-                validation, self.columns, data.columns, data.centre, data.timing
+                validation, self.columns, data.columns, data.centre, data.timing, data.counters
             )
         more: dict[str, Any] = {"start": start, "validation": validation, "callback": callback}
         model = self._recipe().fit(

@@ -25,6 +25,7 @@ from tsad_jax.history.stretches import Mask
 from tsad_jax.model import FittedModel
 from tsad_jax.reading.columns import Columns
 from tsad_jax.registry import make_config, method_module, method_of
+from tsad_jax.runtime.counters import Counters
 from tsad_jax.runtime.fitting import Fitter, Result
 from tsad_jax.runtime.training_data import TrainingData, require_a_run
 
@@ -125,7 +126,8 @@ class Recipe(Validated):
         if not sound or np.ndim(state["threshold"]):
             raise InputError("Give the state of one fit whose info.ok is true.")
         scaling = jax.tree.map(lambda x: np.asarray(x, float), state["scaling"])
-        data = TrainingData(train, columns, centre=np.zeros(len(scaling["mean"])), labels=False)
+        centre = np.zeros(len(scaling["mean"]))
+        data = TrainingData(train, columns, centre=centre, counters=Counters(), labels=False)
         slack = scaling["range"] + _ROUNDING * np.abs(scaling["mean"])
         if (np.abs(np.median(data.rows, axis=0) - scaling["mean"]) > slack).any():
             raise InputError(
@@ -151,6 +153,7 @@ class Recipe(Validated):
             channels=data.names,
             columns=data.columns,
             timing=data.timing,
+            counters=data.counters,
             rules=AlarmRules(float(state["threshold"]), 1, MERGE_GAP),
         )
 

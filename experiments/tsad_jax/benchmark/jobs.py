@@ -127,7 +127,7 @@ def _in_groups(
     series: Series, jobs: Sequence[Job], batching: Batching, memory: float | None
 ) -> Iterator[Outcome]:
     data, variant = TrainingData(series.values[: series.train_rows]), jobs[0].variant
-    config = data.suit(variant.config)
+    config = variant.suit(data)
     size = Fitter(variant.method, config, data).group_size(batching, memory)
     for first in range(0, len(jobs), size):
         group, fitter = jobs[first : first + size], Fitter(variant.method, config, data)

@@ -192,13 +192,13 @@ def _fit(
     names, roles = channel_names(first.names, first.values.shape[1]), first.columns
     console.print(f"Time: {' and '.join(roles.time or ['none'])}. Label: {roles.label or 'none'}.")
     console.print(f"{len(names)} channels: {listed(names, _CHANNELS_PRINTED)}")
-    for name in np.array(names)[(first.values[1:] > first.values[:-1]).all(axis=0)]:
-        console.print(f"Warning: {name} only rises. If it is a clock or a counter, --ignore it.")
     with stage(f"Fitting {detector.method} on {sum(map(len, runs)):,} rows") as progress:
         detector.fit(runs, progress=progress, checkpoints=checkpoints, **history)
     if timing := detector.model_.timing:
         pooled = ", as means" if timing.means else ""
         console.print(f"Interval: {in_words(timing.interval, timing.kind == 'seconds')}{pooled}.")
+    if counters := [names[place] for place in detector.model_.counters.places]:
+        console.print(f"Counters, judged by their rise per row: {listed(counters)}")
     for name, codes in detector.columns_.states.items():
         if name == detector.columns_.running:
             continue

@@ -29,6 +29,7 @@ from tsad_jax.reading.matching import coded_values, words_in
 from tsad_jax.reading.states import learnt_codes
 from tsad_jax.reading.table import Table, channel_names
 from tsad_jax.runtime.cleaning import CleanRows, Silences, centre_of, centred, filled
+from tsad_jax.runtime.counters import Counters
 from tsad_jax.runtime.grid import Grid
 from tsad_jax.runtime.timing import READINGS_MISSED, Timing, held_channels
 
@@ -48,6 +49,7 @@ class TrainingData:
         known: The roles in other data, whose channels and states these must be.
         centre: What to subtract, if not a middle value of these rows.
         timing: The grid of other data, if these rows are not to choose their own.
+        counters: Those of other data, if these rows are not to show their own.
         exclude: Periods that are not to be learnt.
         labels: Whether rows that the data's label column calls faults are left out.
 
@@ -63,6 +65,7 @@ class TrainingData:
         names: The channel names, if they have any.
         columns: The roles of the first series' columns, with all that these rows add to them.
         timing: The grid, if the rows have times.
+        counters: The channels whose `rows` hold their rise per row.
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class TrainingData:
         known: Columns | None = None,
         centre: NDArray[np.float64] | None = None,
         timing: Timing | None = None,
+        counters: Counters | None = None,
         *,
         exclude: Sequence[Period | str] = (),
         labels: bool = True,
@@ -98,6 +102,9 @@ class TrainingData:
             if timing and table.seconds is not None and table.time_kind:
                 timing.check(table.seconds, table.time_kind)
         grids = [Grid.of(t, x, timing, gap) for t, x in zip(tables, values, strict=True)]
+        words = [place for place, name in enumerate(names) if name in columns.states]
+        self.counters = Counters.learnt(grids, words) if counters is None else counters
+        grids = [self.counters.in_memory(grid) for grid in grids]
         held = dict.fromkeys(names if timing and timing.phase is not None else (), READINGS_MISSED)
         held |= {name: columns.held[name] for name in names if name in columns.held}
         longest = max(grids, key=lambda grid: len(grid.values))

@@ -10,6 +10,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from tsad_common.alarms.events import find_events
+from tsad_common.alarms.monitor import Monitor
 from tsad_common.alarms.thresholds import DEFAULT_RECALL, two_step_threshold
 from tsad_common.config import MethodConfig
 from tsad_common.errors import InputError, NotFittedError
@@ -18,6 +19,7 @@ from tsad_common.metrics import tsb_ad
 from tsad_common.training.fitting import Callback
 from tsad_common.training.state import Progress, Start
 from tsad_common.validation import Count, CountOrZero, checked, refuse_unknown
+from tsad_jax.accepting import with_accepted
 from tsad_jax.defaults import DEFAULT_METHOD, MERGE_GAP
 from tsad_jax.findings import Findings
 from tsad_jax.history.periods import Period
@@ -50,6 +52,8 @@ class Detector:
         sigmas: Or set it this many standard deviations above the mean normal score.
         min_duration: Events of fewer rows are dropped, with their alarms.
         merge_gap: Alarms with at most this many quiet rows between them are one event.
+        adapt: Whether alarms follow drift and get true edges. If not, a row raises one when its
+            score is above `threshold_`.
         columns: The roles of a DataFrame's columns, where they should not be recognised.
 
     Attributes:
@@ -81,6 +85,7 @@ class Detector:
     sigmas: float | None = None
     min_duration: int = 1
     merge_gap: int = MERGE_GAP
+    adapt: bool = True
     columns: Columns | None = None
 
     def __post_init__(self) -> None:
@@ -94,6 +99,7 @@ class Detector:
         if model := vars(self).get("_model"):  # alarm rules and roles apply at once, to streams too
             rules, model.given = model.rules, self.columns or Columns()
             rules.min_duration, rules.merge_gap = int(self.min_duration), int(self.merge_gap)
+            rules.adapt = bool(self.adapt)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import InputTags, Tags, TargetTags  # only scikit-learn asks
@@ -226,6 +232,24 @@ class Detector:
         self.threshold_ = two_step_threshold(self.threshold_, *halves, recall)
         return self
 
+    def accept(self, rows: Any, during: Sequence[Period | str] = ()) -> Self:
+        """Take rows that raised an alarm for normal from now on, without training again.
+
+        Scores and `threshold_` stay as they are. Open streams follow, and `save` keeps it.
+
+        Args:
+            rows: A series, [T, C].
+            during: The periods of it to accept, as for `fit`'s `exclude`; by default, all of it.
+
+        Returns:
+            The detector itself.
+
+        Raises:
+            InputError: If the rows cannot be used. The detector is then as it was.
+        """
+        self.model_.memory = with_accepted(self.model_, rows, during)
+        return self
+
     @property
     def model_(self) -> FittedModel:
         """The fitted model, which streams and reports work on."""
@@ -240,7 +264,7 @@ class Detector:
 
     @property
     def threshold_(self) -> float:
-        """A row raises an alarm when its score is above this. It can be set, and is saved."""
+        """The score above which alarms begin, before any adapting. It can be set, and is saved."""
         return self.model_.rules.threshold
 
     @threshold_.setter
@@ -259,12 +283,17 @@ class Detector:
     @property
     def left_out_(self) -> pd.DataFrame:
         """What training did not learn: the `start`, `end`, `channels` and `why` of each stretch."""
-        return left_out_table(self._data.left_out if self._data else [])
+        return left_out_table(self.model_.left_out)
 
     @property
     def labels_(self) -> NDArray[np.int_]:
         """The alarms of the training rows, [T]. Not kept by `save`."""
-        return self.model_.rules.alarms(self.decision_scores_).astype(int)
+        if (data := self._data) is None:
+            raise AttributeError("labels_ exists only after fit, and is not saved.")
+        model, setup = self.model_, self.model_.setup
+        scores = model.judged("score", data.given_rows, data.starts)
+        verdict, _ = Monitor.fresh(setup).feed(scores, model.training_series(data, False), 0, setup)
+        return model.rules.kept(verdict.alarms)[data.slots].astype(int)
 
     def decision_function(self, data: Any, *, as_published: bool = False) -> Any:
         """Score each row; higher is more anomalous.
@@ -319,7 +348,7 @@ class Detector:
         return _like(data, table, self.model_.per_row("explain", table), self.model_.names)
 
     def detect(self, data: Any) -> pd.DataFrame:
-        """Find the events: stretches of alarms.
+        """Find the events: stretches of alarms, drifts and missing readings.
 
         Args:
             data: A series, [T, C].
@@ -328,6 +357,7 @@ class Detector:
             One row per event. `start`, `end` (the last row in alarm) and `peak` are the data's
                 times or index values. `severity` is the peak score divided by the threshold.
                 `channels` lists up to five, most to blame first; unnamed ones are numbered from 1.
+                `kind` is "anomaly", "shift", "drift" or "missing", and `reason` says what is wrong.
         """
         return self.examine(data).event_table()
 
@@ -389,6 +419,7 @@ class Detector:
         model = FittedModel.load(path, parts)
         detector = cls(model.method, model.preset, model.seed, model.config.settings() | parts)
         detector.min_duration, detector.merge_gap = model.rules.min_duration, model.rules.merge_gap
+        detector.adapt = model.rules.adapt
         return detector._take(model, None)
 
     def _recipe(self) -> Recipe:

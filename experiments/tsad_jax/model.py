@@ -13,12 +13,19 @@ import pandas as pd
 from flax.errors import FlaxError
 from numpy.typing import NDArray
 
+from tsad_common.alarms.cells import Piece
+from tsad_common.alarms.monitor import Monitor, Series, Setup
+from tsad_common.alarms.reasons import Legend
 from tsad_common.alarms.tracking import AlarmRules
 from tsad_common.checkpoint import read, save
 from tsad_common.config import MethodConfig
 from tsad_common.contract import FitInfo, State, require_channels, require_rows
 from tsad_common.errors import InputError, listed
 from tsad_common.files import PathLike
+from tsad_common.storage.plain_data import as_plain, from_plain
+from tsad_jax.alarming import AlarmMemory
+from tsad_jax.history.records import Record
+from tsad_jax.history.running import stopped_rows
 from tsad_jax.reading.columns import Columns
 from tsad_jax.reading.frames import as_table
 from tsad_jax.reading.matching import coded_values
@@ -33,7 +40,7 @@ from tsad_jax.runtime.grid import Grid
 from tsad_jax.runtime.overrules import Overrules
 from tsad_jax.runtime.programs import Seconds, block_rows, round_up
 from tsad_jax.runtime.timing import Timing, warn_if_uneven
-from tsad_jax.runtime.training_data import require_a_run
+from tsad_jax.runtime.training_data import TrainingData, require_a_run
 
 _AS_THEY_ARE = "method", "preset", "seed", "channels", "former_fingerprint"
 _ARRAYS = "centre", "fill", "normal_range"
@@ -60,13 +67,14 @@ class FittedModel:
         columns: The roles that the training data's columns had.
         timing: The interval and the kind of the training data's times; None if it had none.
         rules: The threshold and the other alarm rules. Open streams follow changes to them.
+        memory: What else the alarms need: the channels' profile, and any accepted rows.
         seconds: Time spent compiling, fitting and scoring.
         info: What the fit reported; None once the model has been saved and loaded.
         given: Roles that the user gives for the data to score. They are not saved.
         former_fingerprint: The `fingerprint` that a migrated model had, which its streams name.
         counters: The channels that are judged by their rise per row. Their `centre`, `fill` and
             `normal_range` are those of that rate.
-        needs_clock: Whether streams keep the local time of their rows. It is not saved.
+        left_out: What the fit did not learn, and why.
     """
 
     method: str
@@ -81,12 +89,33 @@ class FittedModel:
     columns: Columns
     timing: Timing | None
     rules: AlarmRules
+    memory: AlarmMemory
     seconds: Seconds = dataclasses.field(default_factory=Seconds)
     info: FitInfo | None = None
     given: Columns = dataclasses.field(default_factory=Columns)
     former_fingerprint: str | None = None
     counters: Counters = dataclasses.field(default_factory=Counters)
-    needs_clock: bool = False
+    left_out: list[Record] = dataclasses.field(default_factory=list)
+
+    @property
+    def needs_clock(self) -> bool:
+        """Whether the alarms go by the local time of each row."""
+        return self.memory.profile.calendar is not None
+
+    @property
+    def setup(self) -> Setup:
+        """All that a `Monitor` needs of this model, as it is now."""
+        names, states, rates = self.names, self.columns.states, self.counters.places
+        subjects = [f"the rise of {x}" if i in rates else x for i, x in enumerate(names)]
+        units = [self.columns.units.get(name, "") for name in names]
+        words = {
+            i: {code: word for word, code in states[name].items()}
+            for i, name in enumerate(names)
+            if name in states
+        }
+        legend = Legend(self.memory.profile, self.centre, subjects, units, words)
+        context = self.config.static().frozen().context
+        return Setup(legend, self.memory.scale, self.rules, self.memory.accepted, context)
 
     @property
     def names(self) -> list[str]:
@@ -161,7 +190,37 @@ class FittedModel:
     def alarms(self, table: Table) -> NDArray[np.bool_]:
         """Say which rows of a series, from `table`, raise an alarm, [T]."""
         rows, grid = self.runs(table)
-        return grid.places.alarms(self.judged("score", rows, grid.starts), self.rules)
+        scores, setup = self.judged("score", rows, grid.starts), self.setup
+        verdict, _ = Monitor.fresh(setup).feed(scores, self.series(rows, grid), 0, setup)
+        return grid.places.alarms(verdict.alarms, self.rules)
+
+    def series(self, rows: CleanRows, grid: Grid) -> Series:
+        """The result of `runs`, as a `Monitor` takes it."""
+        clock = grid.clock if self.needs_clock else None
+
+        def piece(first: int, stop: int) -> Piece:
+            times = None if clock is None else clock[first:stop]
+            return self.as_piece(rows[first:stop], rows.silent(first, stop), times)
+
+        return Series(piece, grid.starts, len(rows))
+
+    def training_series(self, data: TrainingData, mended: bool = True) -> Series:
+        """The rows of `data`, `mended` or as they were given, as a `Monitor` takes them."""
+        rows, clock = (
+            data.rows if mended else data.given_rows,
+            data.clock if self.needs_clock else None,
+        )
+
+        def piece(first: int, stop: int) -> Piece:
+            times = None if clock is None else clock[first:stop]
+            return self.as_piece(rows[first:stop], None, times)
+
+        return Series(piece, data.starts, len(rows))
+
+    def as_piece(self, rows: NDArray[np.float32], silent: Any, clock: Any) -> Piece:
+        """Clean `rows`, their `silent` cells and their `clock`, with the stops of the machine."""
+        stopped = stopped_rows(rows, self.columns, self.centre) if self.columns.running else None
+        return Piece(rows, silent, stopped, clock)
 
     def judged(
         self,
@@ -273,7 +332,8 @@ class FittedModel:
         metadata = {name: getattr(self, name) for name in _AS_THEY_ARE}
         metadata |= {"config": self.config.settings(), "columns": self.columns.stored()}
         metadata["timing"] = self.timing and dataclasses.asdict(self.timing)
-        metadata["counters"] = self.counters.stored()
+        metadata |= {"counters": self.counters.stored(), "left_out": self.left_out}
+        metadata["alarms"] = as_plain(self.memory)
         metadata |= {name: getattr(self, name).tolist() for name in _ARRAYS}
         if parts := self.config.parts():
             metadata |= {"parts": list(parts), "probe": self.config.probe(self.state).tolist()}
@@ -289,10 +349,18 @@ class FittedModel:
         if "fill" not in saved:  # format 1
             former = _fingerprint(np.array(saved["centre"]), as_written)
             saved |= {"fill": saved["centre"], "former_fingerprint": former}
+        config = make_config(saved["method"], saved["preset"], saved["config"] | dict(parts))
+        if "alarms" in saved:
+            memory = from_plain(saved["alarms"], AlarmMemory)
+        else:
+            normal = np.subtract(saved["normal_range"], saved["centre"])
+            memory = AlarmMemory.guessed(state, config, normal)
         model = cls(
             **{name: saved[name] for name in _AS_THEY_ARE},
             **{name: np.array(saved[name]) for name in _ARRAYS},  # type: ignore[arg-type]
-            config=make_config(saved["method"], saved["preset"], saved["config"] | dict(parts)),
+            config=config,
+            memory=memory,
+            left_out=saved.get("left_out", []),
             state=jax.device_put(state),
             columns=Columns(**saved["columns"]),
             timing=Timing(**saved["timing"]) if saved.get("timing") else None,

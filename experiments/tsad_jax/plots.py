@@ -37,6 +37,10 @@ def score_plot(found: Findings) -> go.Figure:
     figure = make_subplots(1, 1, subplot_titles=["Anomaly score"])
     rows = _extremes(found.scores, _OVERVIEW_BUCKETS)
     figure.add_trace(_line(_axis(found, rows)[0], found.scores[rows], _SCORE))
+    if found.model.rules.adapt:
+        rows = _extremes(found.thresholds, _EVENT_BUCKETS)
+        followed = _line(_axis(found, rows)[0], found.thresholds[rows], _ALARM)
+        figure.add_trace(followed.update(line_dash="dot", line_shape="hv"))
     spans = [(found.events[i].first, found.events[i].stop) for i in found.worst(_EVENTS_SHADED)]
     towering = np.nanmax(found.scores) > _LOG_SCALE_FROM * found.model.rules.threshold
     if towering and np.nanmin(found.scores) > 0:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from tsad_common.alarms.monitor import Monitor
 from tsad_common.alarms.thresholds import rate_threshold, require_rate, sigma_threshold
 from tsad_common.alarms.tracking import AlarmRules
 from tsad_common.config import MethodConfig
@@ -18,6 +19,7 @@ from tsad_common.files import PathLike
 from tsad_common.training.fitting import Callback
 from tsad_common.training.state import Progress, Start
 from tsad_common.validation import CountOrZero, NonNegative, Validated
+from tsad_jax.alarming import AlarmMemory
 from tsad_jax.defaults import DEFAULT_METHOD, MERGE_GAP
 from tsad_jax.history.records import warn_of
 from tsad_jax.history.search import confirmed_rows, suspect_rows
@@ -111,8 +113,10 @@ class Recipe(Validated):
         elif self.sigmas is not None:
             threshold = sigma_threshold(scores[mask], self.sigmas)
         info = info.trimmed()._replace(held_out_scores=scores, held_out_mask=mask)
-        model = self._model_with(state, fitter.config, data, seed)
+        model = self._model_with(state, fitter.config, data, seed, scores[mask])
         model.rules.threshold, model.seconds, model.info = threshold, fitter.seconds, info
+        if self.false_alarm_rate is not None:
+            _keep_rate(model, data, np.where(mask, scores, np.nan), self.false_alarm_rate)
         return model
 
     def adopted(
@@ -138,7 +142,12 @@ class Recipe(Validated):
         return model, data
 
     def _model_with(
-        self, state: State, config: MethodConfig, data: TrainingData, seed: int
+        self,
+        state: State,
+        config: MethodConfig,
+        data: TrainingData,
+        seed: int,
+        held_out: Any = None,
     ) -> FittedModel:
         """The model of a `state` that was fitted to the rows of `data`."""
         return FittedModel(
@@ -155,6 +164,8 @@ class Recipe(Validated):
             timing=data.timing,
             counters=data.counters,
             rules=AlarmRules(float(state["threshold"]), 1, MERGE_GAP),
+            memory=AlarmMemory.learnt(data, state, config, held_out),
+            left_out=data.left_out,
         )
 
     @classmethod
@@ -179,3 +190,12 @@ def _searched(fitted: Callable[[Mask | None], FittedModel], data: TrainingData) 
     scores = model.judged("score", data.rows, data.starts)
     faults = confirmed_rows(scores, suspects, model.rules.threshold)
     return model if np.array_equal(faults, suspects) else fitted(faults)
+
+
+def _keep_rate(model: FittedModel, data: TrainingData, held_out: Any, rate: float) -> None:
+    """Single rows weigh the scores, so the rate is set again by the weighed `held_out` ones."""
+    memory = model.memory
+    setup = model.setup._replace(scale=memory.scale._replace(opens=1.0))
+    verdict, _ = Monitor.fresh(setup).feed(held_out, model.training_series(data), 0, setup)
+    opens = max(rate_threshold(verdict.pressure[np.isfinite(held_out)], rate), _ROUNDING)
+    model.memory = dataclasses.replace(memory, scale=memory.scale._replace(opens=opens))

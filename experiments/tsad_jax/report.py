@@ -31,7 +31,7 @@ def render(title: str, found: Findings) -> str:
     figures = {"score": score_plot(found)}
     for number in drawn:
         figures[f"channels-{number}"] = event_plot(found, number)
-        if "deviation_matrix" in model.config.extras:
+        if "deviation_matrix" in model.config.extras and found.events[number].severity:
             figures[f"matrix-{number}"] = _matrix(found, number)
     events = {i: found.events[i].record(model.names) for i in sorted(found.worst(_EVENTS_LISTED))}
     values = {"title": title, "found": found, "events": events, "drawn": sorted(drawn)}

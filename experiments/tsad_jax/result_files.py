@@ -61,7 +61,7 @@ def _write_scores(found: Findings, path: Path) -> None:
     table, alarms = found.table, found.alarms.view(np.int8)
     order = None if table.order is None else np.argsort(table.order)
     with path.open("wb") as file:
-        file.write(b"time,score,alarm\n" if table.columns.time else b"row,score,alarm\n")
+        file.write((b"time" if table.columns.time else b"row") + b",score,alarm,threshold\n")
         for start in range(0, len(table), _ROWS_TO_A_WRITE):
             cut = slice(start, start + _ROWS_TO_A_WRITE)
             rows = cut if order is None else order[cut]
@@ -70,7 +70,8 @@ def _write_scores(found: Findings, path: Path) -> None:
                 stamps = _inert(stamps)
                 quoting = "needed" if stamps.str.contains('[",\r\n]', na=False).any() else "none"
             scores = pa.array(found.scores[rows], from_pandas=True)  # NaN leaves an empty cell
-            piece = pa.table([pa.array(stamps), scores, alarms[rows]], list("tsa"))
+            columns = [pa.array(stamps), scores, alarms[rows], found.thresholds[rows]]
+            piece = pa.table(columns, list("tsah"))
             options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
             pyarrow.csv.write_csv(piece, file, options)
 

@@ -11,9 +11,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tsad_common.alarms.tracking import Event, Tracker
+from tsad_common.alarms.cells import Piece
+from tsad_common.alarms.monitor import Moments, Monitor, Series, in_order
+from tsad_common.alarms.tracking import Event, Growing, Tracker
 from tsad_common.errors import InputError
 from tsad_common.files import PathLike, replacing_own
+from tsad_common.storage.plain_data import as_plain, from_plain
 from tsad_jax.findings import event_table
 from tsad_jax.model import FittedModel
 from tsad_jax.outputs.single_files import require_state
@@ -50,9 +53,10 @@ class Stream:
         stamps (list): The times, index values or row numbers of the scores that were returned last.
         moments (NDArray): Where those rows lie among the rows that the `tracker` counts. Rows that
             share an interval count once, and one that was sent again has -1.
+        alarms (NDArray): Which of them are in alarm, before short events are dropped.
+        thresholds (NDArray): The threshold at each of them.
         ended (list[Event]): The events that the last call ended.
         notes (dict): Anything of the caller's that JSON can hold, to be saved with the stream.
-        tracker (Tracker): Its `open` is the event that is still going on, or None.
     """
 
     def __init__(self, model: FittedModel) -> None:
@@ -65,7 +69,8 @@ class Stream:
         self.moments = np.zeros(0, np.intp)
         self.notes: dict[str, Any] = {}
         self.ended: list[Event] = []
-        self.tracker = Tracker(model.rules)
+        self.alarms, self.thresholds = np.zeros(0, bool), np.zeros(0, np.float32)
+        self._monitor = Monitor.fresh(model.setup)
         small = max(sum(config.context) + config.phase + self._step - 1, config.min_rows)
         self._scorers = {f: (model.scorer(f, small), model.scorer(f)) for f in ("score", "explain")}
         self._kept = self._before + config.phase
@@ -73,8 +78,9 @@ class Stream:
         self._events: collections.deque[Event] = collections.deque(maxlen=_EVENTS_KEPT)
         # Rows of the grid: those that are held, and the first of each run among them.
         self._rows = np.zeros((0, len(model.centre)), np.float32)
-        self._starts = np.zeros(1, np.intp)
-        self._done, self._last, self._last_score = 0, model.fill, np.nan
+        self._starts, self._silent = np.zeros(1, np.intp), np.zeros(self._rows.shape, bool)
+        # The score, the alarm and the threshold of the last row of the grid that has them
+        self._done, self._last, self._last_results = 0, model.fill, [np.nan, 0.0, np.nan]
         # Rows of the data that have no score yet: their stamps and, once known, their places.
         self._waiting: list[Any] = []
         self._slots, self._own = np.zeros(0, np.intp), np.zeros(0, bool)
@@ -130,9 +136,14 @@ class Stream:
         scores = self._score(self._resampler.memory.rows - self._done)
         if not self._waiting:
             self._starts = np.union1d(self._starts, [len(self._rows)])
-            self._events += (ended := self.tracker.close())
+            self._events += (ended := self._monitor.close(self._model.setup))
             self.ended += ended
         return scores
+
+    @property
+    def tracker(self) -> Tracker:
+        """Its `open` is the newest event in alarm that is still going on, or None."""
+        return self._monitor.tracker
 
     @property
     def waiting(self) -> int:
@@ -142,7 +153,7 @@ class Stream:
     @property
     def events(self) -> pd.DataFrame:
         """The last 1,000 events that have ended, as `Detector.detect` gives them."""
-        return event_table(self._events, self._model.names)
+        return event_table(in_order([*self._events]), self._model.names)
 
     def save(self, path: PathLike) -> None:
         """Write the stream's state, so that `Detector.stream(path)` can go on from here.
@@ -150,21 +161,20 @@ class Stream:
         Args:
             path: The file, which is replaced in one step. It does not hold the model.
         """
-        events = [*self._events, *filter(None, [self.tracker.open])]
         notes = {
             "format_version": FORMAT_VERSION,
             "model": self._model.fingerprint(),
             "scored": self.scored,
             "waiting": self._waiting,
             "done": self._done,
-            "last_score": self._last_score,
-            "tracked": self.tracker.rows,
+            "last_results": self._last_results,
+            "monitor": as_plain(self._monitor),
             "resampler": vars(self._resampler.memory),
             "notes": self.notes,
-            "events": [dataclasses.asdict(event) for event in events],
-            "open": self.tracker.open is not None,
+            "events": [dataclasses.asdict(event) for event in self._events],
         }
         arrays = {"rows": self._rows, "starts": self._starts, "last": self._last}
+        arrays |= {"silent": self._silent, "ages": self._silences.ages}
         arrays |= {"slots": self._slots, "own": self._own, "first_times": self._first_times}
         arrays |= vars(self._replays) | {"clock": self._clock, "unplaced": self._unplaced}
         arrays |= {"counter_carry": self._rates.carry, "counter_row": self._rates.row}
@@ -188,27 +198,27 @@ class Stream:
                 notes = json.loads(str(file["notes"]), object_hook=_decoded)
                 saved = {name: file[name] for name in file if name != "notes"}
             if notes["format_version"] == 1:
-                _from_format_1(notes, saved)
+                _from_format_1(notes, saved, stream._monitor)
+            elif notes["format_version"] == FORMAT_VERSION:
+                stream._monitor = from_plain(notes["monitor"], Monitor)
         except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
             raise InputError(f"{path} is not a stream's state, or it is damaged.") from error
         if notes["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} was saved by a newer version. Upgrade tsad-jax.")
         if notes["model"] not in (model.fingerprint(), model.former_fingerprint):
             raise InputError(f"{path} was saved with another model. Start a new stream.")
-        events = [Event(**e | {"blame": np.array(e["blame"])}) for e in notes["events"]]
-        stream.tracker.open = events.pop() if notes["open"] else None
-        stream.scored, stream.tracker.rows = notes["scored"], notes["tracked"]
+        stream.scored, stream._silences.ages = notes["scored"], saved["ages"]
         stream._waiting, stream._done = notes["waiting"], notes["done"]
-        stream._last_score = notes["last_score"]
-        for name in ("rows", "starts", "last", "slots", "own", "first_times"):
+        stream._last_results = notes["last_results"]
+        for name in ("rows", "silent", "starts", "last", "slots", "own", "first_times"):
             setattr(stream, f"_{name}", saved[name])
         stream._clock = saved.get("clock", np.full(len(stream._rows) * model.needs_clock, np.nan))
         stream._unplaced = saved.get("unplaced", stream._unplaced)
         if model.counters:
             stream._rates.carry, stream._rates.row = saved["counter_carry"], saved["counter_row"]
-        stream._replays = Replays(saved["seen"], saved["scores"], saved["originals"])
+        stream._replays = Replays(saved["seen"], saved["results"], saved["originals"])
         stream._resampler.memory = Memory.of(notes["resampler"])
-        stream._events += events
+        stream._events += map(_event, notes["events"])
         stream.notes = notes["notes"]
         return stream
 
@@ -265,6 +275,8 @@ class Stream:
             if self._model.counters:
                 values = self._rates.feed(values, placed.elapsed, self._starts - held)
             whole = filled(values, self._last)
+            silent = self._silences.overdue(~np.isfinite(placed.values))
+            self._silent = np.concatenate([self._silent, silent])
             self._silences.count(placed.values, complete=whole is values)
             if whole is not values:
                 self._silences.warn()
@@ -275,6 +287,7 @@ class Stream:
     def _score(self, count: int) -> NDArray[np.float32]:
         """Score the next `count` rows of the grid, and drop those that nothing needs any more."""
         self.stamps, self.ended, self.moments = [], [], self.moments[:0]
+        self.alarms, self.thresholds = self.alarms[:0], self.thresholds[:0]
         if not self._has_a_window:
             return np.zeros(0, np.float32)
         first = len(self._rows) - (self._resampler.memory.rows - self._done)
@@ -287,33 +300,53 @@ class Stream:
             scorer = small if count <= _FEW_CALLS * small.step else large
             return self._model.judged(name, self._rows, self._starts, first, first + count, scorer)
 
+        fresh, tracked = np.flatnonzero(self._replays.originals < 0), self.tracker.rows
+        found = np.empty((count + 1, len(self._last_results)), np.float32)
+        if count:
+            begins, ends = ([self._waiting[row] for row in fresh[rows]] for rows in (firsts, lasts))
+            times = Moments(moments, begins, ends, lambda: run("explain")[moments])
+            series, scores = Series(self._piece, self._starts, len(self._rows)), run("score")
+            verdict, self.ended = self._monitor.feed(
+                scores, series, first, self._model.setup, times
+            )
+            found[:count] = np.column_stack([scores, verdict.alarms, verdict.thresholds])
         # A row may share the results of the last one that was scored before, whose slot is -1.
-        scores = np.concatenate([run("score") if count else [], [self._last_score]], dtype="f4")
-        fresh = np.flatnonzero(self._replays.originals < 0)
-        results = self._replays.spliced(places.on_rows(scores), self.scored)
+        found[-1] = self._last_results
+        results = self._replays.spliced(places.on_rows(found), self.scored)
+        self.alarms, self.thresholds = results[:, 1] > 0, results[:, 2]
         self.stamps, self._waiting = self._waiting[: len(results)], self._waiting[len(results) :]
         self.moments = np.full(len(results), -1)
-        self.moments[fresh[:given]] = self.tracker.rows + places.numbers
-        begins, ends = ([self.stamps[row] for row in fresh[rows]] for rows in (firsts, lasts))
-        self.ended = self.tracker.feed(
-            scores[moments], begins, lambda: run("explain")[moments], ends
-        )
+        self.moments[fresh[:given]] = tracked + places.numbers
         self._events += self.ended
         self._slots, self._own = self._slots[given:], self._own[given:]
         self.scored, self._done = self.scored + len(results), self._done + count
-        self._last_score = float(scores[count - 1])
+        self._last_results = found[count - 1].tolist()
         if drop := max(first + count - self._kept, 0):
             self._rows, starts = self._rows[drop:].copy(), self._starts - drop
-            self._clock = self._clock[drop:]
+            self._clock, self._silent = self._clock[drop:], self._silent[drop:].copy()
             self._starts = starts[starts.searchsorted(0, "right") - 1 :]
-        return results
+        return results[:, 0].copy()
+
+    def _piece(self, first: int, stop: int) -> Piece:
+        clock = self._clock[first:stop] if self._model.needs_clock else None
+        return self._model.as_piece(self._rows[first:stop], self._silent[first:stop], clock)
 
 
-def _from_format_1(notes: dict[str, Any], arrays: dict[str, Any]) -> None:
+def _event(fields: dict[str, Any]) -> Event:
+    return Event(**fields | {"blame": np.array(fields["blame"])})
+
+
+def _from_format_1(notes: dict[str, Any], arrays: dict[str, Any], monitor: Monitor) -> None:
     """In format 1, each row of the data was a row of the grid."""
     done, rows = notes["scored"], notes["scored"] + len(notes["waiting"])
     time = notes["time"] if np.isfinite(notes["time"]) else None
-    notes |= {"done": done, "tracked": done, "last_score": np.nan}
+    notes |= {"done": done, "last_results": [np.nan, 0.0, np.nan]}
+    monitor.tracker.rows = monitor.notices.rows = done
+    monitor.tracker.growing = [Growing(_event(notes["events"].pop()))] if notes["open"] else []
+    arrays |= {
+        "silent": np.zeros(arrays["rows"].shape, bool),
+        "ages": np.zeros(len(arrays["last"]), int),
+    }
     notes["resampler"] = {"rows": rows, "placed": rows, "time": time}
     arrays |= {"slots": np.arange(done, rows), "own": np.ones(rows - done, bool)}
     arrays |= vars(Replays(originals=np.full(rows - done, -1))) | {"first_times": np.zeros(0)}

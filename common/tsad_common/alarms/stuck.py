@@ -10,7 +10,9 @@ from tsad_common.windows import Runs, pad_axis, window_mean
 STUCK_ROWS = 24
 """A live channel is stuck once it has held one value for this many rows."""
 
-_LIVE_ROWS = 8
+LIVE_ROWS = 8
+"""A channel is live if it never held one value for this many rows in training."""
+
 _SEVERITY = 1.25
 
 
@@ -23,7 +25,7 @@ class Guarded(TypedDict):
 
 def live_channels(train: Array, runs: Runs) -> Array:
     """Which channels of `train` [T, C] never hold one value for a third of `STUCK_ROWS`, [C]."""
-    return ~_holds(train, runs, _LIVE_ROWS).any(axis=0)
+    return ~_holds(train, runs, LIVE_ROWS).any(axis=0)
 
 
 def raised_scores(scores: Array, state: Guarded, series: Array, runs: Runs) -> Array:

@@ -55,14 +55,12 @@ class Views:
         z = plain.standardised(rows)
         parts = np.array_split(z, _FOLDS)
         grams = [(x.T @ x).astype(float) for x in parts]
-        relation = _given_others(sum(grams) / len(z))
+        total = np.sum(grams, axis=0)
+        relation = _given_others(total / len(z))
         views = dataclasses.replace(plain, relation=relation, forecast=_forecast(z, ages))
         residuals = views.residuals(np.pad(z, ((LAGS, 0), (0, 0)), "edge"))
         residuals[:, RELATION] = np.concatenate(
-            [
-                x @ _given_others((sum(grams) - g) / len(z))
-                for x, g in zip(parts, grams, strict=True)
-            ]
+            [x @ _given_others((total - g) / len(z)) for x, g in zip(parts, grams, strict=True)]
         )
         return views, residuals
 

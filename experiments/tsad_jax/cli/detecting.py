@@ -136,6 +136,39 @@ def watch(given: options.Watch) -> None:
     watch_lines(model, sys.stdin.buffer, sys.stdout, given.state, given.encoding or "utf-8-sig")
 
 
+def accept(given: options.Accept) -> None:
+    reader, inner = Reader(given), machines_models(given.model)
+    first = Detector.load(inner[0] if inner else given.model)
+    if inner and given.group is None:
+        reader.columns = dataclasses.replace(reader.columns, group=first.columns_.group)
+    with Change(given.model) as change:
+        for name, parts in reader.machines([given.data], first.columns_).items():
+            detector = (load_model(given.model, name) if inner else first).set_params(
+                columns=reader.columns
+            )
+            _with_rules(detector, given).accept(
+                reader.table(_only(parts, name), detector.columns_), given.rows or ()
+            )
+            if inner:
+                change.save_model(model_folder(given.model, name), detector.save)
+        if not inner:
+            change.save_model(given.model, first.save)
+        change.commit()
+    print(f"Saved {given.model}. Rows like these now raise no alarm.")
+
+
+def threshold(given: options.Threshold) -> None:
+    detector = load_model(given.model)
+    if given.value is None:
+        print(f"{detector.threshold_:.7g}")
+        return
+    if not np.isfinite(given.value):
+        raise InputError(f"The threshold must be a finite number, not {given.value}.")
+    before, detector.threshold_ = detector.threshold_, given.value
+    detector.save(given.model)
+    print(f"Saved {given.model}. Its threshold was {before:.7g}, and is now {given.value:.7g}.")
+
+
 def export(given: options.Export) -> None:
     check_writable(given.out.parent)
     require_export(given.out)
@@ -161,7 +194,7 @@ def _detector(given: options.Fitting) -> Detector:
 
 
 def _with_rules(detector: Detector, given: options.Reading) -> Detector:
-    rules = {"min_duration": given.min_duration, "merge_gap": given.merge_gap}
+    rules = {"min_duration": given.min_duration, "merge_gap": given.merge_gap, "adapt": given.adapt}
     return detector.set_params(**{name: x for name, x in rules.items() if x is not None})
 
 
@@ -232,6 +265,6 @@ def _score(detector: Detector, table: Table) -> Findings:
     if len(events) > _EVENTS_PRINTED:
         print(f"The {_EVENTS_PRINTED} most severe:")
     for event in events.iloc[sorted(found.worst(_EVENTS_PRINTED))].itertuples():
-        blamed = ", ".join(event.channels)
-        print(f"  {event.start} to {event.end}, severity {event.severity:.2f}: {blamed}")
+        severity = f", severity {event.severity:.2f}" if event.severity else ""
+        print(f"  {event.start} to {event.end}, {event.kind}{severity}: {event.reason}")
     return found

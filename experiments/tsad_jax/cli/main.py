@@ -34,6 +34,10 @@ def run(given: object) -> None:
             detecting.score(given)
         case options.Watch():
             detecting.watch(given)
+        case options.Accept():
+            detecting.accept(given)
+        case options.Threshold():
+            detecting.threshold(given)
         case options.Export():
             detecting.export(given)
         case options.Evaluate():

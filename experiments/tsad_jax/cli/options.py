@@ -33,6 +33,9 @@ class Reading:
     merge_gap: Annotated[
         int | None, Option(min=0, help=f"Join alarms this few rows apart.  [default: {MERGE_GAP}]")
     ] = None
+    adapt: Annotated[
+        bool | None, Option(help="Follow drift and place edges, or hold the threshold still.")
+    ] = None
     time: Annotated[str | None, Option(help="The time column; or DATE,TIME; or none.")] = None
     label: Annotated[str | None, Option(help="The label column.")] = None
     channels: Annotated[str | None, Option(help="The channels, separated by commas.")] = None
@@ -146,6 +149,25 @@ class Watch(Reading):
 
 
 @dataclasses.dataclass(kw_only=True)
+class Accept(Reading):
+    """Tell a saved model that rows which raised an alarm were normal."""
+
+    model: Model
+    data: Data
+    rows: Annotated[
+        list[str] | None, Option(metavar="FROM..TO", help="Only these times or rows; repeatable.")
+    ] = None
+
+
+@dataclasses.dataclass(kw_only=True)
+class Threshold:
+    """Show a saved model's threshold, or set it."""
+
+    model: Model
+    value: Annotated[float | None, Argument(help="The new threshold.")] = None
+
+
+@dataclasses.dataclass(kw_only=True)
 class Export:
     """Write a model as a jax.export artefact that runs without this package."""
 
@@ -206,7 +228,20 @@ class Devices:
     """Show the devices that JAX found. Fits and scores run on the first."""
 
 
-COMMANDS = Demo, Detect, Fit, Score, Watch, Export, Evaluate, Bench, Study, Devices
+COMMANDS = (
+    Demo,
+    Detect,
+    Fit,
+    Score,
+    Watch,
+    Accept,
+    Threshold,
+    Export,
+    Evaluate,
+    Bench,
+    Study,
+    Devices,
+)
 
 
 def split(names: str) -> tuple[str, ...]:

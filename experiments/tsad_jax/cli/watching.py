@@ -13,6 +13,7 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from tsad_common.alarms.monitor import in_order
 from tsad_common.errors import InputError
 from tsad_jax.cli.terminal import console
 from tsad_jax.model import FittedModel
@@ -92,16 +93,18 @@ def _emit(
         {"time" if timed else "row": stamp, "score": _printed(score), "alarm": 0}
         for stamp, score in zip(stream.stamps, scores.tolist(), strict=True)
     ]
-    for event in filter(None, [*stream.ended, stream.tracker.open]):
+    alarming = [event for event in stream.ended if event.severity]
+    for event in in_order([*alarming, *(x.event for x in stream.tracker.growing)]):
         blamed = {"alarm": 1, "channels": event.record(names)["channels"]}
         sure = event.first + model.rules.min_duration - 1
         for row in range(*moments.searchsorted([sure, event.stop])):
-            if scores[row] > model.rules.threshold and stream.moments[row] >= 0:
+            if stream.alarms[row] and stream.moments[row] >= 0:
                 records[row] |= blamed
     for row in np.flatnonzero(stream.moments < 0).tolist():  # sent again, and so in no new event
-        records[row]["alarm"] = int(scores[row] > model.rules.threshold)
-    places = [moments.searchsorted(e.stop + model.rules.merge_gap, "right") for e in stream.ended]
-    for place, event in reversed(list(zip(places, stream.ended, strict=True))):
+        records[row]["alarm"] = int(stream.alarms[row])
+    ended = sorted(stream.ended, key=lambda event: event.stop)
+    places = [moments.searchsorted(e.stop + model.rules.merge_gap, "right") for e in ended]
+    for place, event in reversed(list(zip(places, ended, strict=True))):
         records.insert(place, {"event": event.record(names)})
     out.writelines(json.dumps(record) + "\n" for record in records)
     out.flush()

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tsad_common.alarms.filters import lasted
 from tsad_common.errors import listed
 
 # Leaves float32 room to subtract and sum.
 LARGEST = 1e30
 _CELLS_TO_A_PIECE = 1 << 17
-_A_LATE_START = 10  # rows
+_A_LATE_START, _LONGEST_AGE = 10, 2**30  # rows
 
 
 def centre_of(runs: list[NDArray[Any]]) -> NDArray[np.float64]:
@@ -44,23 +45,29 @@ class Silences:
 
     def __init__(self, names: list[str], held: Mapping[str, int]) -> None:
         self._names, self._patience = names, np.array([held.get(name, 0) for name in names])
-        self._age, self._missing, self._unknown = np.zeros((3, len(names)), int)
+        self.ages, self._missing, self._unknown = np.zeros((3, len(names)), int)
         self._rows, self._told = 0, np.zeros(len(names), bool)
+
+    def overdue(self, missing: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Which `missing` cells [N, C] no earlier reading covers. They follow those counted."""
+        if not self._patience.any():
+            return missing
+        return lasted(missing, self.ages.clip(max=_LONGEST_AGE)) > self._patience
 
     def count(self, values: NDArray[Any], complete: bool) -> None:
         """Take the next rows, [N, C]."""
         self._rows += len(values)
         if complete:
-            self._age[:] = 0
+            self.ages[:] = 0
         elif not self._patience.any():
             self._missing += np.sum(~np.isfinite(values), axis=0)
         else:
             numbers = np.arange(1, len(values) + 1)[:, None]
             ages = numbers - np.maximum.accumulate(
-                np.where(np.isfinite(values), numbers, -self._age)
+                np.where(np.isfinite(values), numbers, -self.ages)
             )
             self._missing += np.sum(ages > self._patience, axis=0)
-            self._age = ages[-1]
+            self.ages = ages[-1]
             self._unknown += np.sum(ages == numbers + (self._rows - len(values)), axis=0)
 
     def warn(self) -> None:
@@ -93,9 +100,12 @@ class CleanRows:
     ) -> None:
         self._values, self._centre, self._last = values, centre, [centre if fill is None else fill]
         self._piece, self._complete = max(_CELLS_TO_A_PIECE // len(centre), 1), True
+        self._silent: dict[int, NDArray[np.uint8]] = {}  # as bits, for the pieces that have any
         for start in range(0, len(values), self._piece):
             piece = values[start : start + self._piece]
             whole = filled(piece, self._last[-1])
+            if whole is not piece and (silent := silences.overdue(~np.isfinite(piece))).any():
+                self._silent[start // self._piece] = np.packbits(silent, axis=1)
             silences.count(piece, complete=whole is piece)
             self._complete &= whole is piece
             self._last.append(np.array(whole[-1], np.float64))
@@ -103,6 +113,19 @@ class CleanRows:
 
     def __len__(self) -> int:
         return len(self._values)
+
+    def silent(self, start: int, stop: int) -> NDArray[np.bool_] | None:
+        """Which cells of some rows had no reading though one was due; None if no cell ever did."""
+        if not self._silent:
+            return None
+        found = np.zeros((stop - start, len(self._centre)), bool)
+        for piece in range(start // self._piece, (stop - 1) // self._piece + 1):
+            if (bits := self._silent.get(piece)) is not None:
+                first = piece * self._piece
+                own = bits[max(start - first, 0) : stop - first]
+                place = max(first - start, 0)
+                found[place : place + len(own)] = np.unpackbits(own, axis=1, count=found.shape[1])
+        return found
 
     def __getitem__(self, rows: slice) -> NDArray[np.float32]:
         if self._complete:

@@ -55,12 +55,10 @@ class Fitter:
             return self._followed(start, progress, folder, options)
         with self.seconds.spent("compiling"):
             fit, channels = self._program(_fit, start), len(self.data.centre)
-            # The scoring programs compile alongside.
+            # The scoring program compiles alongside.
             module, config = method_module(self.method), self.config.static().frozen()
             state, shape = fit.result_shapes[0], (block_rows(config, channels), channels)
-            scoring = module.score, module.explain
-            later = [program(function, state, shape, config=config) for function in scoring]
-            for each in (fit, *later):
+            for each in (fit, program(module.score, state, shape, config=config)):
                 each.ready()
         return self._run(fit, start)
 

@@ -39,7 +39,7 @@ class Places:
     def moments(self, start: int, stop: int) -> tuple[Any, Any, Any]:
         """Those in some rows of the grid: their places there, and their first and last own rows."""
         if self.slots is None:
-            return slice(None), slice(start, stop), slice(start, stop)
+            return np.arange(stop - start), slice(start, stop), slice(start, stop)
         slots, firsts, lasts = self._moments
         cut = slice(*slots.searchsorted([start, stop]))
         return slots[cut] - start, firsts[cut], lasts[cut]
@@ -56,11 +56,11 @@ class Places:
         following = slots.searchsorted(rows := np.arange(count))
         return times[lasts[following]] - interval * (slots[following] - rows)
 
-    def alarms(self, scores: NDArray[np.float32], rules: AlarmRules) -> NDArray[np.bool_]:
-        """The alarms of the data's rows, from the `scores` of the grid's. Rules count moments."""
+    def alarms(self, alarms: NDArray[np.bool_], rules: AlarmRules) -> NDArray[np.bool_]:
+        """The alarms of the data's rows, from the `alarms` of the grid's. Rules count moments."""
         if self.slots is None:
-            return rules.alarms(scores)
-        return rules.alarms(scores[self._moments[0]])[self.numbers]
+            return rules.kept(alarms)
+        return rules.kept(alarms[self._moments[0]])[self.numbers]
 
     def rows_of(self, first: int, stop: int) -> list[int]:
         """The range of the data's rows that make up a range of moments."""

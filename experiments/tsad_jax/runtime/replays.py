@@ -17,12 +17,12 @@ class Replays:
 
     Attributes:
         seen: The time, a digest of the readings, and the number of each, [N, 3].
-        scores: The latest scores that were returned.
+        results: The score, the alarm and the threshold of the latest rows that got them, [N, 3].
         originals: For each row without a score, the number of the row that it repeats, or -1.
     """
 
     seen: Floats = dataclasses.field(default_factory=lambda: np.zeros((0, 3)))
-    scores: NDArray[np.float32] = dataclasses.field(default_factory=lambda: np.zeros(0, np.float32))
+    results: NDArray[np.float32] = dataclasses.field(default_factory=lambda: np.zeros((0, 3), "f4"))
     originals: NDArray[np.intp] = dataclasses.field(default_factory=lambda: np.zeros(0, np.intp))
 
     def among(self, values: Floats, seconds: Floats | None, first: int) -> NDArray[np.bool_]:
@@ -43,13 +43,13 @@ class Replays:
         return originals >= 0
 
     def spliced(self, new: NDArray[np.float32], first: int) -> NDArray[np.float32]:
-        """The scores of the rows from `first` on: the `new` ones, and those of the repeats."""
+        """The results of the rows from `first` on: the `new` ones, and those of the repeats."""
         fresh = np.flatnonzero(self.originals < 0)
         count = fresh[len(new)] if len(fresh) > len(new) else len(self.originals)
         originals, self.originals = self.originals[:count], self.originals[count:]
-        scores = np.append(self.scores, np.zeros(count, np.float32))
-        scores[len(self.scores) + fresh[: len(new)]] = new
+        results = np.concatenate([self.results, np.zeros((count, 3), np.float32)])
+        results[len(self.results) + fresh[: len(new)]] = new
         for row in np.flatnonzero(originals >= 0):
-            scores[len(self.scores) + row] = scores[len(self.scores) + originals[row] - first]
-        given, self.scores = scores[len(self.scores) :], scores[-ROWS_REMEMBERED:].copy()
+            results[len(self.results) + row] = results[len(self.results) + originals[row] - first]
+        given, self.results = results[len(self.results) :], results[-ROWS_REMEMBERED:].copy()
         return given

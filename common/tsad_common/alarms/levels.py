@@ -1,0 +1,91 @@
+"""Following the level of each view: slow change is taken in, and sudden change is not."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tsad_common.alarms.filters import Blocks
+from tsad_common.alarms.views import Rows
+
+HOLD_ROWS = 1000
+"""A sudden change that has lasted this many rows becomes the new level."""
+
+BLOCK = 16
+_BACK = 0.3  # a view is back once it is within this share of the furthest that it went
+_DAMPING, _SLOPE_GAIN, _CALMING = 0.97, 0.6, 0.5
+
+
+class Habits(NamedTuple):
+    """How each view moved in training, all [3, C].
+
+    Attributes:
+        gain: The share of a block's distance from the level by which the level moves.
+        tolerance: A block that lies further from the level is a sudden change.
+        home: A block that lies nearer than this to the training level is no change at all.
+    """
+
+    gain: Rows
+    tolerance: Rows
+    home: Rows
+
+
+@dataclasses.dataclass
+class Levels:
+    """Holt's level and slope over the means of blocks, held still during a sudden change.
+
+    Attributes:
+        blocks: Cuts the rows.
+        level: What the next block is expected to be, [3, C].
+        slope: Its change from block to block.
+        steps: The part of the level that came suddenly.
+        furthest: How far the sudden change has gone; it fades once the change is over.
+        age: For how many rows the change has lasted.
+    """
+
+    blocks: Blocks
+    level: Rows
+    slope: Rows
+    steps: Rows
+    furthest: Rows
+    age: Rows
+
+    @classmethod
+    def at_rest(cls, shape: tuple[int, ...]) -> Self:
+        """Levels that are where they were in training."""
+        return cls(Blocks(BLOCK), *np.zeros((5, *shape), np.float32))
+
+    def feed(self, rows: Rows, habits: Habits) -> tuple[Rows, Rows, Any]:
+        """Take the next `rows`, [N, 3, C]. A NaN leaves its block out.
+
+        Returns:
+            The level before each block and after the last, [B + 1, 3, C]; the same without what
+                came suddenly; and the block of each row, [N].
+        """
+        blocks, places = self.blocks.feed(rows)
+        levels, steps = np.empty((2, len(blocks) + 1, *self.level.shape), np.float32)
+        levels[0], steps[0] = self.level, self.steps
+        gain, tolerance, _ = habits
+        slope_gain, calm = _SLOPE_GAIN * gain**2, not self.furthest.any()
+        for after, mean in enumerate(blocks.mean(axis=1), start=1):
+            error = mean - self.level
+            if not (calm and (np.abs(error) <= tolerance).all()):
+                error, calm = self._sudden(mean, error, habits), not self.furthest.any()
+            self.slope = _DAMPING * self.slope + slope_gain * error
+            levels[after] = self.level = self.level + gain * error + self.slope
+            steps[after] = self.steps
+        return levels, levels - steps, places
+
+    def _sudden(self, mean: Rows, error: Rows, habits: Habits) -> Rows:
+        """Hold, release or reset the views that are far off; give the error to go on with."""
+        distance, seen = np.abs(error), error == error
+        far = distance > np.maximum(habits.tolerance, _BACK * self.furthest)
+        self.age = np.where(seen, (self.age + BLOCK) * far, self.age)
+        home = far & (np.abs(mean) < habits.home)
+        if (anew := home | (self.age > HOLD_ROWS)).any():
+            self.steps = np.where(home, 0, self.steps + np.where(anew, error, 0))
+            self.level, self.slope = np.where(anew, mean, self.level), self.slope * ~anew
+            self.age, self.furthest = self.age * ~anew, self.furthest * ~anew
+        fading = _CALMING * self.furthest * (self.furthest > habits.tolerance)
+        self.furthest = np.where(far & ~anew, np.maximum(self.furthest, distance), fading)
+        return np.where(far | ~seen, 0, error.clip(-habits.tolerance, habits.tolerance))

@@ -19,6 +19,7 @@ STUCK, LEVEL, NOISE, RELATION = "stuck", "out of range", "noisy", "broken relati
 _BLOCK, _FEWEST_BLOCKS, _ROWS_SAMPLED = 8, 24, 2048
 _MOST_STRETCHES, _BLOCKS_APART = 5, 3
 _VALUES_OF_A_SENSOR, _LONGER_HOLD = 20, 3
+_ROWS_BACK = 2 * _BLOCK  # normal rows that show a fault to be over
 # In widths of the range that holds the usual blocks
 _FAR, _NEAR = 1.5, 0.5
 _CLEAR = 3.0  # a fault lies this many times as far out as anything that stays
@@ -51,6 +52,8 @@ def faulty_stretches(rows: Rows, judged: Mask, share: float) -> list[Stretch]:
     found = list(_stuck(steps == 0, share))
     for view in _views(rows, sample[:, channels], steps):
         found += _far_out(view, share)
+    # What has not ended with the rows may be the new normal, and then all later rows would alarm.
+    found = [x for x in found if x.stop <= len(rows) - _ROWS_BACK]
     return [x._replace(channels=(int(channels[x.channels[0]]),)) for x in found]
 
 

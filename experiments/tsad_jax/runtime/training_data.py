@@ -1,6 +1,7 @@
 """Training rows, in the form in which a method takes them."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from tsad_common.errors import InputError
 from tsad_common.training.state import Start, suited
 from tsad_common.validation import refuse_unknown
 from tsad_jax.history.faults import faulty_stretches
+from tsad_jax.history.habits import holding_habits
 from tsad_jax.history.mending import mended
 from tsad_jax.history.named import EXCLUDED, LABELLED, STOPPED, excluded_rows, labelled_rows
 from tsad_jax.history.outages import outages
@@ -139,6 +141,15 @@ class TrainingData:
 
         return records_of(self._stretches, self._names, ends)
 
+    @functools.cached_property
+    def clock(self) -> NDArray[np.float64] | None:
+        """Each row's time on the local clock, [T]; NaN without dates, None if no row has any."""
+        if all(grid.clock is None for grid in self._grids):
+            return None
+        return np.concatenate(
+            [np.full(len(x.values), np.nan) if x.clock is None else x.clock for x in self._grids]
+        )
+
     def normal_range(self) -> NDArray[np.float64]:
         """Between which two values 99% of each channel lies, [2, C]."""
         learnt = np.flatnonzero(self.learnt)
@@ -163,11 +174,13 @@ class TrainingData:
         self._begin()
         self._require_rows(suited(config, self.lengths, start).min_train_rows)
         grids = self._without_strays() if screen else self._grids
-        missing = ~np.isfinite(np.concatenate([grid.values for grid in grids]))
+        values = np.concatenate([grid.values for grid in grids])
+        missing = ~np.isfinite(values)
         patience = np.array([self.columns.held.get(name, 0) for name in self._names])
         dead, bad = outages(missing, patience)
         read = ~(bad.any(axis=1) & missing.all(axis=1))
-        self._leave_out(dead, lambda runs: suited(config, runs, start), _LOST_TO_OUTAGES, read)
+        needed = holding_habits(dead, values, self.learnt)
+        self._leave_out(dead, lambda x: suited(config, x, start), _LOST_TO_OUTAGES, read, needed)
         self.lengths = self._lengths(self.learnt)
         config = suited(config, self.lengths, start)
         require_rows(int(np.sum(self.learnt & read)), config.min_train_rows, "Training")
@@ -176,7 +189,8 @@ class TrainingData:
             warnings.warn(f"{message}: the window needs {config.full_rows}.", stacklevel=2)
         self._settle(grids, bad)
         faults = self._faults(missing) if screen else []
-        for fault in self._leave_out(faults, lambda _: config, _LOST_TO_FAULTS, read):
+        needed = holding_habits(faults, values, self.learnt)
+        for fault in self._leave_out(faults, lambda _: config, _LOST_TO_FAULTS, read, needed):
             bad[fault.start : fault.stop, fault.channels] = True
         if suspects is not None:
             found = stretches_of(suspects & self.learnt, SUSPECT)
@@ -230,12 +244,14 @@ class TrainingData:
         config_for: Callable[[list[int]], MethodConfig],
         cost: float,
         read: Mask,
+        needed: Sequence[Stretch] = (),
     ) -> list[Stretch]:
         """Leave out the longest of the `stretches` that the fit can spare, and give the others."""
         stretches = [x for x in stretches if self.learnt[x.start : x.stop].any()]
         self._stretches += stretches
-        stretches = sorted(stretches, key=lambda x: x.start - x.stop)
-        count, least = len(stretches), (1 - cost) * np.sum(self.learnt & read)
+        stretches = sorted(stretches, key=lambda x: (x in needed, x.start - x.stop))
+        count = sum(x not in needed for x in stretches)
+        least = (1 - cost) * np.sum(self.learnt & read)
         while count:
             learnt = self.learnt & ~rows_of(stretches[:count], len(read))
             if lengths := self._lengths(learnt):
@@ -267,7 +283,8 @@ class TrainingData:
     def _placed(self, values: list[Any]) -> list[Grid]:
         with warnings.catch_warnings(action="ignore"):  # they were given the first time
             each = zip(self._tables, values, strict=True)
-            return [Grid.of(t, x, self.timing, self.columns.max_gap) for t, x in each]
+            grids = [Grid.of(t, x, self.timing, self.columns.max_gap) for t, x in each]
+            return [self.counters.in_memory(grid) for grid in grids]
 
     def _faults(self, missing: Mask) -> list[Stretch]:
         rows, held = np.flatnonzero(self.learnt), self.columns.held

@@ -22,7 +22,7 @@ SWITCH_ROWS = 8
 """A switch is evidence once it has been wrong for this many rows."""
 
 _FAULT_ROWS, _STALE_ROWS = 3, 3
-_NOISE_ROWS, _NOISE_BLOCK = 1536, 128
+_NOISE_ROWS, _NOISE_BLOCK = 2304, 128
 _LEANS_ON = 0.1  # a weight in another channel's relation
 _DRIFTED = 0.5
 _DAY, _CLOCK_JUMP = 86_400, 1800  # seconds
@@ -173,7 +173,7 @@ class CellReader:
             explained = explained | rounded.any(axis=1)
         lasting = np.maximum(evidence[:, LEVEL], evidence[:, RELATION])
         squares = np.square(evidence[:, FORECAST]) @ np.square(profile.weights)
-        evidence[:, FORECAST] *= ~self._after_faults(lasting)
+        evidence[:, FORECAST] *= ~self._after_faults((lasting > UNUSUAL) | stuck)
 
         allowed, drift = np.full(count, -np.inf, np.float32), self._drift(slow, profile)[blocks]
         for box in accepted:
@@ -259,9 +259,9 @@ class CellReader:
         related = vague[LAGS:].astype(np.float32) @ leans > 0
         return np.stack([unknown, related, highest(vague, LAGS)[LAGS:]], axis=1)
 
-    def _after_faults(self, lasting: Rows) -> Flags:
+    def _after_faults(self, faulty: Flags) -> Flags:
         """The cells whose forecast has been spoilt by a fault that the other views show."""
-        faulty = np.concatenate([self.faulty, lasting > UNUSUAL])
+        faulty = np.concatenate([self.faulty, faulty])
         kept, self.faulty = len(self.faulty), faulty[-len(self.faulty) :].copy()
         return highest(~highest(~faulty, _FAULT_ROWS - 1), LAGS)[kept:]
 

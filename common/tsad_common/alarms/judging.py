@@ -52,6 +52,7 @@ class Constants:
     evidence_power: float = 0.4
     heaviest: float = 5.0
     misled: float = 0.5
+    drifting: float = 0.8
     moved: float = 1.0
     drift_power: float = 4.0
     flank: float = 0.4
@@ -59,7 +60,11 @@ class Constants:
     sharp: float = 2.0
     edge: float = 1.35
     share: float = 0.3
-    sure: float = 1.5
+    sure: float = 2.0
+    ceiling: float = 5.0
+    steady: float = 3.0
+    steady_score: float = 1.0
+    keeps: float = 1.0
     plain: float = 3.0
     plain_surprise: float = 1.5
     bridge: int = 24
@@ -184,12 +189,13 @@ class Judge:
             later = highest(x, 0, min(ahead, rule.bridge))
             return np.maximum(np.minimum(highest(x, rule.bridge), later), highest(x, 1))[now]
 
-        evidence, peak = (
-            bridged(every),
-            highest(every, min(back, REACH), min(ahead, REACH - STUCK_ROWS))[now],
-        )
-        inside = (peak < rule.sharp) | (evidence > np.maximum(rule.edge, rule.share * peak))
-        inside |= bridged(lasting) > rule.sure
+        def nearby(x: Rows) -> Rows:
+            return highest(x, min(back, REACH), min(ahead, REACH - STUCK_ROWS))[now]
+
+        evidence, peak = bridged(every), nearby(every)
+        bar = (rule.share * nearby(lasting)).clip(rule.edge, rule.sure)
+        inside = (peak < rule.sharp) | (bridged(lasting) > bar)
+        inside |= evidence > (rule.share * peak).clip(rule.edge, rule.ceiling)
 
         raw = np.nan_to_num(scores - np.float32(scale.zero), posinf=1e30).clip(0, 1e30)
         unit, usual = (max(x - scale.zero, 1e-30) for x in (threshold, scale.usual))
@@ -207,10 +213,9 @@ class Judge:
 
         moved = highest(signs.moved, 0, ahead // 2)[now].clip(rule.moved)
         growth = (moved / self.moved.feed(moved)).clip(1, 1e3) ** rule.drift_power
-        trusted = np.where(misled, 0, 1 / growth)
 
         def counted(x: Rows) -> Rows:
-            return np.minimum(x, np.maximum(x * trusted, rule.misled))
+            return np.minimum(x, np.where(misled, rule.misled, np.maximum(x / growth, rule.drifting)))
 
         surprise = np.ones(count, np.float32)
         if surprises[0] > 0:
@@ -222,14 +227,15 @@ class Judge:
         )
         pressure /= scale.opens or rule.opens
         judged = ~(np.isnan(scores) | cells.stopped[:count] | (scores <= cells.allowed[:count]))
-        plain = (evidence > rule.plain) & (score > 1)
+        lately = highest(history, rule.bridge)[had:].astype(float) / unit
+        plain = (evidence > rule.plain) & (lately > 1)
         plain &= (surprise > rule.plain_surprise) | stuck[now] | (surprises[0] == 0)
         opens = (((pressure > 1) & (of_peak > rule.flank)) | plain) & inside & judged
 
         goes_on = (counted(score / settled) * weight > rule.goes_on) & (of_peak > rule.tail)
-        goes_on |= (highest(lasting, rule.bridge)[now] > rule.sure) & (score > rule.misled)
+        goes_on |= (highest(lasting, rule.bridge)[now] > rule.steady) & (lately / settled > rule.steady_score)
         age = lasted((goes_on | opens) & judged, self.age)
-        since = lasted(~opens, self.since)
+        since = lasted(~(opens & (plain | (pressure > rule.keeps))), self.since)
         self.age, self.since = min(int(age[-1]), 2 * HOLD_ROWS), min(int(since[-1]), 2 * HOLD_ROWS)
         kept = slice(max(had + count - REACH - STUCK_ROWS, 0), had + count)
         self.past, self.scores = Signs(*(x[kept].copy() for x in signs)), history[kept].copy()

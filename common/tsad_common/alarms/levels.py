@@ -14,6 +14,7 @@ HOLD_ROWS = 1000
 BLOCK = 16
 _BACK = 0.3  # a view is back once it is within this share of the furthest that it went
 _DAMPING, _SLOPE_GAIN, _CALMING = 0.97, 0.6, 0.5
+_MEMORY = 0.06  # the weight of the latest block in a long mean
 
 
 class Habits(NamedTuple):
@@ -22,7 +23,7 @@ class Habits(NamedTuple):
     Attributes:
         gain: The share of a block's distance from the level by which the level moves.
         tolerance: A block that lies further from the level is a sudden change.
-        home: A block that lies nearer than this to the training level is no change at all.
+        home: A block that lies nearer than this to the training level undoes any shift.
     """
 
     gain: Rows
@@ -34,18 +35,24 @@ class Habits(NamedTuple):
 class Levels:
     """Holt's level and slope over the means of blocks, held still during a sudden change.
 
+    A change that is sudden in one view of a channel holds all three.
+
     Attributes:
         blocks: Cuts the rows.
         level: What the next block is expected to be, [3, C].
         slope: Its change from block to block.
+        trend: A long mean of that change, which goes on while the level is held.
+        offset: A long mean of the distance from a level that is held.
         steps: The part of the level that came suddenly.
         furthest: How far the sudden change has gone; it fades once the change is over.
-        age: For how many rows the change has lasted.
+        age: For how many rows each channel has been held, [C].
     """
 
     blocks: Blocks
     level: Rows
     slope: Rows
+    trend: Rows
+    offset: Rows
     steps: Rows
     furthest: Rows
     age: Rows
@@ -53,7 +60,7 @@ class Levels:
     @classmethod
     def at_rest(cls, shape: tuple[int, ...]) -> Self:
         """Levels that are where they were in training."""
-        return cls(Blocks(BLOCK), *np.zeros((5, *shape), np.float32))
+        return cls(Blocks(BLOCK), *np.zeros((6, *shape), np.float32), np.zeros(shape[-1], np.float32))
 
     def feed(self, rows: Rows, habits: Habits) -> tuple[Rows, Rows, Any]:
         """Take the next `rows`, [N, 3, C]. A NaN leaves its block out.
@@ -72,20 +79,29 @@ class Levels:
             if not (calm and (np.abs(error) <= tolerance).all()):
                 error, calm = self._sudden(mean, error, habits), not self.furthest.any()
             self.slope = _DAMPING * self.slope + slope_gain * error
-            levels[after] = self.level = self.level + gain * error + self.slope
+            change = gain * error + self.slope
+            self.trend = self.trend + _MEMORY * (change - self.trend)
+            levels[after] = self.level = self.level + change
             steps[after] = self.steps
         return levels, levels - steps, places
 
     def _sudden(self, mean: Rows, error: Rows, habits: Habits) -> Rows:
         """Hold, release or reset the views that are far off; give the error to go on with."""
-        distance, seen = np.abs(error), error == error
+        seen = error == error
+        error = np.where(seen, error, 0)
+        distance = np.abs(error)
         far = distance > np.maximum(habits.tolerance, _BACK * self.furthest)
-        self.age = np.where(seen, (self.age + BLOCK) * far, self.age)
-        home = far & (np.abs(mean) < habits.home)
-        if (anew := home | (self.age > HOLD_ROWS)).any():
-            self.steps = np.where(home, 0, self.steps + np.where(anew, error, 0))
-            self.level, self.slope = np.where(anew, mean, self.level), self.slope * ~anew
-            self.age, self.furthest = self.age * ~anew, self.furthest * ~anew
+        home = far & (np.abs(mean) < habits.home) & (np.abs(self.steps) > habits.tolerance)
+        if home.any():
+            self.level, self.steps = np.where(home, mean, self.level), self.steps * ~home
+            far, error = far & ~home, error * ~home
+        held = far.reshape(-1, far.shape[-1]).any(axis=0)
+        self.age = (self.age + BLOCK * held) * (held | ~seen.all(axis=0))
+        self.offset = (self.offset + _MEMORY * (error - self.offset)) * (self.age > 0)
         fading = _CALMING * self.furthest * (self.furthest > habits.tolerance)
-        self.furthest = np.where(far & ~anew, np.maximum(self.furthest, distance), fading)
-        return np.where(far | ~seen, 0, error.clip(-habits.tolerance, habits.tolerance))
+        self.furthest = np.where(far, np.maximum(self.furthest, distance), fading)
+        if (anew := self.age > HOLD_ROWS).any():
+            self.level, self.steps = self.level + anew * self.offset, self.steps + anew * self.offset
+            self.age, self.furthest = self.age * ~anew, self.furthest * ~anew
+        self.slope = np.where(held | ~seen, self.trend, self.slope)
+        return error.clip(-habits.tolerance, habits.tolerance) * ~held

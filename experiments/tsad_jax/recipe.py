@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from tsad_common.alarms.monitor import Monitor
+from tsad_common.alarms.profile import recurring
 from tsad_common.alarms.thresholds import rate_threshold, require_rate, sigma_threshold
 from tsad_common.alarms.tracking import AlarmRules
 from tsad_common.config import MethodConfig
@@ -32,6 +33,7 @@ from tsad_jax.runtime.fitting import Fitter, Result
 from tsad_jax.runtime.training_data import TrainingData, require_a_run
 
 _ROUNDING = 1e-6  # of float32
+_MARGIN = 1.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,8 +117,9 @@ class Recipe(Validated):
         info = info.trimmed()._replace(held_out_scores=scores, held_out_mask=mask)
         model = self._model_with(state, fitter.config, data, seed, scores[mask])
         model.rules.threshold, model.seconds, model.info = threshold, fitter.seconds, info
-        if self.false_alarm_rate is not None:
-            _keep_rate(model, data, np.where(mask, scores, np.nan), self.false_alarm_rate)
+        opens = _opening(model, data, np.where(mask, scores, np.nan), self.false_alarm_rate)
+        scale = model.memory.scale._replace(opens=opens)
+        model.memory = dataclasses.replace(model.memory, scale=scale)
         return model
 
     def adopted(
@@ -183,7 +186,7 @@ def _searched(fitted: Callable[[Mask | None], FittedModel], data: TrainingData) 
     model = fitted(None)
     scores = model.judged("score", data.rows, data.starts)
     if info := model.info:
-        scores = np.where(info.held_out_mask, info.held_out_scores, scores)
+        np.copyto(scores, info.held_out_scores, where=np.asarray(info.held_out_mask))
     if not (suspects := suspect_rows(np.nan_to_num(scores), data.learnt)).any():
         return model
     model = fitted(suspects)
@@ -192,10 +195,18 @@ def _searched(fitted: Callable[[Mask | None], FittedModel], data: TrainingData) 
     return model if np.array_equal(faults, suspects) else fitted(faults)
 
 
-def _keep_rate(model: FittedModel, data: TrainingData, held_out: Any, rate: float) -> None:
-    """Single rows weigh the scores, so the rate is set again by the weighed `held_out` ones."""
-    memory = model.memory
-    setup = model.setup._replace(scale=memory.scale._replace(opens=1.0))
-    verdict, _ = Monitor.fresh(setup).feed(held_out, model.training_series(data), 0, setup)
-    opens = max(rate_threshold(verdict.pressure[np.isfinite(held_out)], rate), _ROUNDING)
-    model.memory = dataclasses.replace(memory, scale=memory.scale._replace(opens=opens))
+def _opening(model: FittedModel, data: TrainingData, held_out: Any, rate: float | None) -> float:
+    """The weighed score that opens an alarm, given the `held_out` scores [T], NaN elsewhere."""
+    setup, known = model.setup, np.isfinite(held_out)
+
+    def weighed(scores: Any) -> Any:
+        plain = setup._replace(scale=setup.scale._replace(opens=1.0))
+        return Monitor.fresh(plain).feed(scores, model.training_series(data), 0, plain)[0].pressure
+
+    if rate is not None:
+        return max(rate_threshold(weighed(held_out)[known], rate), _ROUNDING)
+    if 2 * known.sum() > data.learnt.sum() or model.preset == "paper" or model.config.slow_fit:
+        return setup.constants.opens
+    # The few held-out rows may lack something that is rare but normal, and recurs in the others.
+    scores = np.where(data.learnt, model.judged("score", data.rows, data.starts), np.nan)
+    return max(setup.constants.opens, _MARGIN * float(recurring(weighed(scores))))

@@ -333,7 +333,9 @@ class Stream:
 
 
 def _event(fields: dict[str, Any]) -> Event:
-    return Event(**fields | {"blame": np.array(fields["blame"])})
+    event = Event(**fields)
+    event.blame = np.array(event.blame)
+    return event
 
 
 def _from_format_1(notes: dict[str, Any], arrays: dict[str, Any], monitor: Monitor) -> None:

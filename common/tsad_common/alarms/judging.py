@@ -78,7 +78,7 @@ class Scale(NamedTuple):
         usual: The median of the held-out scores.
         fitted: The threshold of the method's own rule, by which its stuck guard goes.
         guards: Whether a stuck sensor is an alarm by itself.
-        opens: In place of the constant, what a requested false-alarm rate asks for.
+        opens: In place of the constant, what the fit has found to suit its normal rows.
     """
 
     zero: float
@@ -215,7 +215,9 @@ class Judge:
         growth = (moved / self.moved.feed(moved)).clip(1, 1e3) ** rule.drift_power
 
         def counted(x: Rows) -> Rows:
-            return np.minimum(x, np.where(misled, rule.misled, np.maximum(x / growth, rule.drifting)))
+            return np.minimum(
+                x, np.where(misled, rule.misled, np.maximum(x / growth, rule.drifting))
+            )
 
         surprise = np.ones(count, np.float32)
         if surprises[0] > 0:
@@ -233,12 +235,14 @@ class Judge:
         opens = (((pressure > 1) & (of_peak > rule.flank)) | plain) & inside & judged
 
         goes_on = (counted(score / settled) * weight > rule.goes_on) & (of_peak > rule.tail)
-        goes_on |= (highest(lasting, rule.bridge)[now] > rule.steady) & (lately / settled > rule.steady_score)
+        goes_on |= (highest(lasting, rule.bridge)[now] > rule.steady) & (
+            lately / settled > rule.steady_score
+        )
         age = lasted((goes_on | opens) & judged, self.age)
         since = lasted(~(opens & (plain | (pressure > rule.keeps))), self.since)
         self.age, self.since = min(int(age[-1]), 2 * HOLD_ROWS), min(int(since[-1]), 2 * HOLD_ROWS)
         kept = slice(max(had + count - REACH - STUCK_ROWS, 0), had + count)
-        self.past, self.scores = Signs(*(x[kept].copy() for x in signs)), history[kept].copy()
+        self.past, self.scores = Signs._make(x[kept].copy() for x in signs), history[kept].copy()
         alarms = opens | ((since < age) & (age <= HOLD_ROWS) & inside)
         level = np.where(alarms & ~opens, settled, recent)
         return Verdict(alarms, (scale.zero + unit * level).astype(np.float32), pressure * judged)

@@ -60,7 +60,9 @@ class Levels:
     @classmethod
     def at_rest(cls, shape: tuple[int, ...]) -> Self:
         """Levels that are where they were in training."""
-        return cls(Blocks(BLOCK), *np.zeros((6, *shape), np.float32), np.zeros(shape[-1], np.float32))
+        level, slope, trend, offset, steps, furthest = np.zeros((6, *shape), np.float32)
+        age = np.zeros(shape[-1], np.float32)
+        return cls(Blocks(BLOCK), level, slope, trend, offset, steps, furthest, age)
 
     def feed(self, rows: Rows, habits: Habits) -> tuple[Rows, Rows, Any]:
         """Take the next `rows`, [N, 3, C]. A NaN leaves its block out.
@@ -101,7 +103,10 @@ class Levels:
         fading = _CALMING * self.furthest * (self.furthest > habits.tolerance)
         self.furthest = np.where(far, np.maximum(self.furthest, distance), fading)
         if (anew := self.age > HOLD_ROWS).any():
-            self.level, self.steps = self.level + anew * self.offset, self.steps + anew * self.offset
+            self.level, self.steps = (
+                self.level + anew * self.offset,
+                self.steps + anew * self.offset,
+            )
             self.age, self.furthest = self.age * ~anew, self.furthest * ~anew
         self.slope = np.where(held | ~seen, self.trend, self.slope)
         return error.clip(-habits.tolerance, habits.tolerance) * ~held

@@ -166,7 +166,7 @@ class Monitor:
             )
             cells = Cells(*map(np.concatenate, zip(cells, new, strict=True))) if cells else new
         assert cells is not None
-        self.ahead = Cells(*(x[stop - first :].copy() for x in cells)) if end > stop else None
+        self.ahead = Cells._make(x[stop - first :].copy() for x in cells) if end > stop else None
         return cells
 
     def _verdict(self, scores: Rows, cells: Cells, setup: Setup) -> Verdict:

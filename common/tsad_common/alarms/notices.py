@@ -121,6 +121,7 @@ def _events(silent: list[Spell], drifted: list[Spell], legend: Legend) -> list[E
     for spell in (x for x in drifted if x.stop - x.first >= DRIFT_ROWS):
         usual = float(legend.profile.views.middle[spell.channel])
         seen, expected = (legend.reading(spell.channel, x) for x in (spell.level, usual))
-        way = f"{legend.subjects[spell.channel]} has drifted {'up' if spell.level > usual else 'down'}"
+        side = "up" if spell.level > usual else "down"
+        way = f"{legend.subjects[spell.channel]} has drifted {side}"
         events.append(event([spell], "drift", f"{way} to {seen}, from {expected} in training"))
     return events

@@ -77,14 +77,14 @@ class Profile:
         views, residuals = Views.learnt(rows, ages)
         residuals[ages < LAGS, FORECAST] = 0
         middle = np.median(residuals[:: len(rows) // _FEWEST_ROWS_LEARNT + 1], axis=0)
-        reach = np.maximum(_recurring(residuals - middle), _LEAST_REACH)
+        reach = np.maximum(recurring(residuals - middle), _LEAST_REACH)
         u = (residuals - middle) / reach
         habits, near, wander = _followed(u, np.maximum(_LEAST_REACH / reach, _LEAST_NEAR))
         weights = reach[FORECAST] / np.maximum(residuals[:, FORECAST].std(axis=0), _LEAST_SPREAD)
         weights *= ~traits["switches"]
         squares = np.r_[np.zeros(SURPRISE_ROWS - 1), u[:, FORECAST] ** 2 @ weights**2]
-        usual, high = np.quantile(joint_surprise(squares), [0.5, _SURPRISE_QUANTILE])
-        surprise = np.array([usual, high + _SURPRISE_MARGIN * (high - usual)], np.float32)
+        usual, rare = np.quantile(joint_surprise(squares), [0.5, _SURPRISE_QUANTILE])
+        surprise = np.array([usual, rare + _SURPRISE_MARGIN * (rare - usual)], np.float32)
         z = views.standardised(rows)
         steps = np.stack([np.square(z[n:] - z[:-n]).sum(axis=0) / len(z) for n in STEP_LAGS])
         return cls(views, middle, reach, near, wander, habits, weights, surprise, steps, **traits)
@@ -128,7 +128,7 @@ def _sampled(rows: Rows, ages: NDArray[np.intp]) -> tuple[Rows, NDArray[np.intp]
     return rows[kept.ravel()], np.minimum(ages[kept], np.arange(each)).ravel()
 
 
-def _recurring(x: Rows, rank: int = 2) -> Rows:
+def recurring(x: Rows, rank: int = 2) -> Rows:
     """The size that `x` [T, ...] reaches in `rank` of its parts. One odd event does not set it."""
     peaks = [np.abs(part).max(axis=0, initial=0) for part in np.array_split(x, _PARTS)]
     return np.sort(peaks, axis=0)[-rank]
@@ -141,11 +141,11 @@ def _followed(u: Rows, least: Rows) -> tuple[Habits, Rows, Rows]:
     follower = Levels.at_rest(ever.shape)
     levels, _, places = follower.feed(both, Habits(gains, ever, ever))
     means = Levels.at_rest(ever.shape).blocks.feed(both)[0].mean(axis=1)
-    nears, errors = _recurring(both - levels[places]), _recurring(means - levels[:-1])
+    nears, errors = recurring(both - levels[places]), recurring(means - levels[:-1])
     quick = nears[0] < _QUICK_IF_WITHIN * nears[1]
     gain, near, error, wander, home = (
         np.where(quick, *x)
-        for x in (gains, nears, errors, _recurring(levels, 1), _recurring(means, 1))
+        for x in (gains, nears, errors, recurring(levels, 1), recurring(means, 1))
     )
     near = np.maximum(near, least)
     near[LEVEL + 1 :] = near[LEVEL + 1 :].clip(1)

@@ -58,7 +58,7 @@ class Tally:
         most = evidence.max(axis=1)
         top, each = most.argmax(axis=0), np.arange(most.shape[1])
         worst_row = np.vstack([cells.rows[top, each], errors[top, :, each].T])
-        return cls(len(most), *sums, most[top, each], worst_row, cells.rows[-1].astype(float))  # type: ignore[call-arg, arg-type]
+        return cls(len(most), *sums, most[top, each], worst_row, cells.rows[-1].astype(float))  # type: ignore[call-arg]
 
     def add(self, later: Tally) -> None:
         """Take in the rows of a `later` tally."""

@@ -164,7 +164,7 @@ class Tracker:
         shares, opens = self._shares(alarms, evidence)
         if opens[0]:
             none = np.zeros(evidence.shape[2])
-            times = [rows.stamps[at]] * 3
+            times = rows.stamps[at], rows.ends[at], rows.stamps[at]
             self.growing.append(Growing(Event(self.rows + at, self.rows + at, *times, 0.0, none)))
             shares, opens = self._shares(alarms, evidence)
         now, count = self.rows + at, int(np.append(opens, [True]).argmax())

@@ -22,6 +22,7 @@ _VALUES_OF_A_SENSOR, _LONGER_HOLD = 20, 3
 _ROWS_BACK = 2 * _BLOCK  # normal rows that show a fault to be over
 # In widths of the range that holds the usual blocks
 _FAR, _NEAR = 1.5, 0.5
+_FAR_APART = 4.0  # relations wander, and so need more
 _CLEAR = 3.0  # a fault lies this many times as far out as anything that stays
 _STEADIEST = 0.05  # standard deviations
 _EDGE_QUANTILE, _EDGE_SHARE = 0.9, 0.3
@@ -31,6 +32,7 @@ class _View(NamedTuple):
     why: str
     cells: Rows  # [T, C]
     signs: tuple[int, ...]
+    far: float = _FAR
 
 
 def faulty_stretches(rows: Rows, judged: Mask, share: float) -> list[Stretch]:
@@ -63,7 +65,7 @@ def _views(rows: Rows, sample: Rows, steps: Rows) -> Iterator[_View]:
     yield _View(LEVEL, z, (1, -1))
     yield _View(NOISE, steps / views.spread, (1,))
     if rows.shape[1] > 1:
-        yield _View(RELATION, np.abs(z @ views.relation), (1,))
+        yield _View(RELATION, np.abs(z @ views.relation), (1,), _FAR_APART)
 
 
 def _stuck(still: Mask, share: float) -> Iterator[Stretch]:
@@ -83,29 +85,48 @@ def _are_rare(spans: Spans, most_rows: float) -> bool:
     return bool(few) and not keeps_time(spans[:, 0])
 
 
-def _far_out(view: _View, share: float) -> Iterator[Stretch]:
+def _far_out(view: _View, share: float) -> list[Stretch]:
     cells, count = view.cells, len(view.cells) // _BLOCK
     blocks = cells[: count * _BLOCK].reshape(count, _BLOCK, -1).mean(axis=1)
     tail = int(share * count) + 1
     low, middle, high = np.sort(blocks, axis=0)[[tail, count // 2, -tail - 1]]
     width = high - low + _STEADIEST * (middle if len(view.signs) == 1 else 1) + 1e-6
-    for sign in view.signs:
-        excess = (blocks - high if sign > 0 else low - blocks) / width
-        for channel in np.flatnonzero(excess.max(axis=0) > _FAR).tolist():
+    excesses = {sign: (blocks - high if sign > 0 else low - blocks) / width for sign in view.signs}
+    found: list[Stretch] = []
+    for sign, excess in excesses.items():
+        for channel in np.flatnonzero(excess.max(axis=0) > view.far).tolist():
             evidence = sign * (cells[:, channel] - middle[channel])
-            spans = _with_edges(_clear_spans(excess[:, channel]) * _BLOCK, evidence)
+            spans = _with_edges(_clear_spans(excess[:, channel], view.far) * _BLOCK, evidence)
             if _are_rare(spans, share * len(cells)):
                 long = spans[lengths_of(spans) >= BRIEF].tolist()
-                yield from (Stretch(a, b, (channel,), view.why) for a, b in long)
+                found += (Stretch(a, b, (channel,), view.why) for a, b in long)
+    return _above_unrest(found, np.max([*excesses.values()], axis=0))
 
 
-def _clear_spans(excess: NDArray[np.float32]) -> Spans:
+def _above_unrest(found: list[Stretch], excess: NDArray[np.float32]) -> list[Stretch]:
+    """Those that stand clear of the `excess` [blocks, C] that stays in the table's channels.
+
+    Where several channels burst, bursts are normal, even in one that has shown few so far. A single
+    restless channel says nothing of the others.
+    """
+    if not found or excess.shape[1] == 1:
+        return found
+    places = [slice(x.start // _BLOCK, -(-x.stop // _BLOCK)) for x in found]
+    stays = excess.copy()
+    for place in places:
+        stays[place] = 0
+    bar = _CLEAR * np.sort(stays.max(axis=0))[-2]
+    each = zip(found, places, strict=True)
+    return [x for x, place in each if (excess[place, x.channels] > bar).any()]
+
+
+def _clear_spans(excess: NDArray[np.float32], far: float) -> Spans:
     """The spans of blocks whose `excess` stands clear of that of all the others."""
     spans = alarm_events(excess > _NEAR, merge_gap=_BLOCKS_APART)
     peaks = np.maximum.reduceat(excess, spans[:, 0])
     falling = np.sort(np.r_[peaks, excess[~event_rows(spans, len(excess))].max()])[::-1]
     falling = falling[: _MOST_STRETCHES + 1]
-    clear = np.flatnonzero(falling[:-1] > np.maximum(_CLEAR * falling[1:], _FAR))
+    clear = np.flatnonzero(falling[:-1] > np.maximum(_CLEAR * falling[1:], far))
     return spans[peaks >= falling[clear[-1]]] if len(clear) else spans[:0]
 
 

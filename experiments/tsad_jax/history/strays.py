@@ -64,8 +64,8 @@ def _among(column: NDArray[Any], beyond: Mask, readings: NDArray[np.float64], ga
     starts = find_events(beyond)[:, 0]
     if levels and gap < _AMONG_LEVELS:
         return none
-    if len(starts) < _TIMES_TO_RECUR and gap > _LONE:
-        return brief
+    if len(starts) < _TIMES_TO_RECUR:
+        return brief if gap > _LONE else none
     # A process never gives the very same spike twice.
     values = np.unique(column[beyond])
     repeated = len(values) == 1 or _TIMES_TO_RECUR * len(values) <= len(starts) / 2

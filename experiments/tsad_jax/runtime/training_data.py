@@ -190,6 +190,8 @@ class TrainingData:
         self._settle(grids, bad)
         faults = self._faults(missing) if screen else []
         needed = holding_habits(faults, values, self.learnt)
+        # The last rows may show a new level, and must not become a run too short to learn.
+        needed += [x for x in faults if x.stop > len(values) - config.full_rows]
         for fault in self._leave_out(faults, lambda _: config, _LOST_TO_FAULTS, read, needed):
             bad[fault.start : fault.stop, fault.channels] = True
         if suspects is not None:

@@ -19,6 +19,7 @@ STUCK, LEVEL, NOISE, RELATION = "stuck", "out of range", "noisy", "broken relati
 _BLOCK, _FEWEST_BLOCKS, _ROWS_SAMPLED = 8, 24, 2048
 _MOST_STRETCHES, _BLOCKS_APART = 5, 3
 _VALUES_OF_A_SENSOR, _LONGER_HOLD = 20, 3
+_MOST_HOLDS = 2  # a channel that rests more often must not be found stuck when it next does
 _ROWS_BACK = 2 * _BLOCK  # normal rows that show a fault to be over
 # In widths of the range that holds the usual blocks
 _FAR, _NEAR = 1.5, 0.5
@@ -74,7 +75,7 @@ def _stuck(still: Mask, share: float) -> Iterator[Stretch]:
         holds[:, 0] = (holds[:, 0] - 1).clip(0)
         lengths = lengths_of(holds)
         long = lengths >= BRIEF
-        if not _are_rare(holds[long], share * len(still)):
+        if long.sum() > _MOST_HOLDS or not _are_rare(holds[long], share * len(still)):
             continue
         if lengths[long].min() >= _LONGER_HOLD * lengths[~long].max(initial=0):
             yield from (Stretch(a, b, (channel,), STUCK) for a, b in holds[long].tolist())

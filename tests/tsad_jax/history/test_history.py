@@ -59,6 +59,49 @@ def test_a_faulty_stretch_is_reported_and_left_out(pump, why):
     assert np.sum(data.learnt == FAULT) <= 8 and settled(train, "paper").learnt.all()
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_change_that_has_not_ended_is_learnt(pump, frozen):
+    train = pump(ROWS)
+    data = settled(train.assign(flow=train.flow.mask(ROWS >= 960, 0 if frozen else train.flow - 9)))
+    assert not data.left_out and data.learnt.all()
+
+
+def test_a_late_fault_does_not_take_the_last_rows_with_it(pump):
+    train = pump(ROWS)
+    data = settled(train.assign(flow=train.flow - 9 * ((ROWS >= 940) & (ROWS < 975))))
+    assert data.left_out and data.learnt.all() and np.abs(data.rows[:, 0]).max() < 3
+
+
+@pytest.mark.parametrize("habit", ["move", "rest"])
+@pytest.mark.parametrize("change", [-9, np.nan])
+def test_the_only_habits_of_other_channels_are_learnt(pump, habit, change):
+    train, rare = pump(ROWS), (ROWS >= 410) & (ROWS < 425)
+    train["valve"] = 1.0 * rare if habit == "move" else np.where(rare, 1.0, ROWS % 3)
+    data = settled(train.assign(flow=train.flow.mask(FAULT, train.flow + change)))
+    assert data.left_out and data.learnt.all() and np.abs(data.rows[:, 0]).max() < 3
+
+
+def test_rests_that_recur_and_bursts_among_bursts_are_learnt(pump):
+    train, rng = pump(ROWS), np.random.default_rng(0)
+    train["aux"] = train.aux.mask(np.isin(ROWS // 12, [9, 20, 61]), 3.0)
+    for name in "ab":
+        train[name] = rng.normal(size=1000) + (rng.random(1000) < 0.01) * rng.uniform(9, 90, 1000)
+    train["c"] = rng.normal(size=1000) + 5 * FAULT
+    assert settled(train).learnt.all()
+
+
+def test_a_counter_stays_a_rate_when_cells_are_mended(pump):
+    train = pump(ROWS)
+    train["total"] = train.flow.cumsum()
+    data = settled(train.assign(temp=train.temp.mask(ROWS == 500, -9999)))
+    assert data.left_out and np.abs([data.rows[:, -1], data.given_rows[:, -1]]).max() < 3
+
+
+def test_the_clock_has_a_time_for_each_row(pump):
+    np.testing.assert_array_equal(np.diff(TrainingData(pump(ROWS)).clock), np.full(999, 60))
+    assert TrainingData(pump(ROWS).to_numpy()).clock is None
+
+
 def test_outages_are_not_learnt_as_flat_readings(pump):
     train = pump(ROWS)
     train.iloc[300:600], train.iloc[700:760, 2], train.iloc[900:910, 3] = np.nan, np.nan, np.nan

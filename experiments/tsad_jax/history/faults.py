@@ -95,17 +95,17 @@ def _far_out(view: _View, share: float) -> list[Stretch]:
     excesses = {sign: (blocks - high if sign > 0 else low - blocks) / width for sign in view.signs}
     found: list[Stretch] = []
     for sign, excess in excesses.items():
-        for channel in np.flatnonzero(excess.max(axis=0) > view.far).tolist():
+        for channel in np.flatnonzero(excess.max(axis=0) > _FAR).tolist():
             evidence = sign * (cells[:, channel] - middle[channel])
-            spans = _with_edges(_clear_spans(excess[:, channel], view.far) * _BLOCK, evidence)
+            spans = _with_edges(_clear_spans(excess[:, channel]) * _BLOCK, evidence)
             if _are_rare(spans, share * len(cells)):
                 long = spans[lengths_of(spans) >= BRIEF].tolist()
                 found += (Stretch(a, b, (channel,), view.why) for a, b in long)
-    return _above_unrest(found, np.max([*excesses.values()], axis=0))
+    return _above_unrest(found, np.max([*excesses.values()], axis=0), view.far)
 
 
-def _above_unrest(found: list[Stretch], excess: NDArray[np.float32]) -> list[Stretch]:
-    """Those that stand clear of the `excess` [blocks, C] that stays in the table's channels.
+def _above_unrest(found: list[Stretch], excess: NDArray[np.float32], far: float) -> list[Stretch]:
+    """Those at places where one lies `far` out, and clear of the `excess` [blocks, C] that stays.
 
     Where several channels burst, bursts are normal, even in one that has shown few so far. A single
     restless channel says nothing of the others.
@@ -116,18 +116,19 @@ def _above_unrest(found: list[Stretch], excess: NDArray[np.float32]) -> list[Str
     stays = excess.copy()
     for place in places:
         stays[place] = 0
-    bar = _CLEAR * np.sort(stays.max(axis=0))[-2]
+    bar = max(far, _CLEAR * np.sort(stays.max(axis=0))[-2])
     each = zip(found, places, strict=True)
-    return [x for x, place in each if (excess[place, x.channels] > bar).any()]
+    sure = [x for x, place in each if (excess[place, x.channels] > bar).any()]
+    return [x for x in found if any(x.start < y.stop and y.start < x.stop for y in sure)]
 
 
-def _clear_spans(excess: NDArray[np.float32], far: float) -> Spans:
+def _clear_spans(excess: NDArray[np.float32]) -> Spans:
     """The spans of blocks whose `excess` stands clear of that of all the others."""
     spans = alarm_events(excess > _NEAR, merge_gap=_BLOCKS_APART)
     peaks = np.maximum.reduceat(excess, spans[:, 0])
     falling = np.sort(np.r_[peaks, excess[~event_rows(spans, len(excess))].max()])[::-1]
     falling = falling[: _MOST_STRETCHES + 1]
-    clear = np.flatnonzero(falling[:-1] > np.maximum(_CLEAR * falling[1:], far))
+    clear = np.flatnonzero(falling[:-1] > np.maximum(_CLEAR * falling[1:], _FAR))
     return spans[peaks >= falling[clear[-1]]] if len(clear) else spans[:0]
 
 

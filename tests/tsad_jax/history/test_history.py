@@ -84,9 +84,10 @@ def test_the_only_habits_of_other_channels_are_learnt(pump, habit, change):
 def test_rests_that_recur_and_bursts_among_bursts_are_learnt(pump):
     train, rng = pump(ROWS), np.random.default_rng(0)
     train["aux"] = train.aux.mask(np.isin(ROWS // 12, [9, 20, 61]), 3.0)
-    for name in "ab":
-        train[name] = rng.normal(size=1000) + (rng.random(1000) < 0.01) * rng.uniform(9, 90, 1000)
     train["c"] = rng.normal(size=1000) + 5 * FAULT
+    assert [x["channels"] for x in settled(train).left_out] == [["c"]]
+    for name, places in {"a": [9, 70, 201], "b": [33, 150, 180]}.items():
+        train[name] = rng.normal(size=1000) + np.isin(ROWS // 4, places) * rng.uniform(30, 90, 1000)
     assert settled(train).learnt.all()
 
 

@@ -56,7 +56,8 @@ def faulty_stretches(rows: Rows, judged: Mask, share: float) -> list[Stretch]:
     for view in _views(rows, sample[:, channels], steps):
         found += _far_out(view, share)
     # What has not ended with the rows may be the new normal, and then all later rows would alarm.
-    found = [x for x in found if x.stop <= len(rows) - _ROWS_BACK]
+    unended = min((x.start for x in found if x.stop > len(rows) - _ROWS_BACK), default=len(rows))
+    found = [x for x in found if x.stop <= unended]
     return [x._replace(channels=(int(channels[x.channels[0]]),)) for x in found]
 
 
@@ -116,7 +117,7 @@ def _above_unrest(found: list[Stretch], excess: NDArray[np.float32], far: float)
     stays = excess.copy()
     for place in places:
         stays[place] = 0
-    bar = max(far, _CLEAR * np.sort(stays.max(axis=0))[-2])
+    bar = max(far, _CLEAR * float(np.sort(stays.max(axis=0))[-2]))
     each = zip(found, places, strict=True)
     sure = [x for x, place in each if (excess[place, x.channels] > bar).any()]
     return [x for x in found if any(x.start < y.stop and y.start < x.stop for y in sure)]

@@ -19,9 +19,11 @@ STUCK, LEVEL, NOISE, RELATION = "stuck", "out of range", "noisy", "broken relati
 _BLOCK, _FEWEST_BLOCKS, _ROWS_SAMPLED = 8, 24, 2048
 _MOST_STRETCHES, _BLOCKS_APART = 5, 3
 _VALUES_OF_A_SENSOR, _LONGER_HOLD = 20, 3
+_MOST_HOLDS = 2  # a channel that rests more often must not be found stuck when it next does
 _ROWS_BACK = 2 * _BLOCK  # normal rows that show a fault to be over
 # In widths of the range that holds the usual blocks
 _FAR, _NEAR = 1.5, 0.5
+_FAR_APART = 4.0  # relations wander, and so need more
 _CLEAR = 3.0  # a fault lies this many times as far out as anything that stays
 _STEADIEST = 0.05  # standard deviations
 _EDGE_QUANTILE, _EDGE_SHARE = 0.9, 0.3
@@ -31,6 +33,7 @@ class _View(NamedTuple):
     why: str
     cells: Rows  # [T, C]
     signs: tuple[int, ...]
+    far: float = _FAR
 
 
 def faulty_stretches(rows: Rows, judged: Mask, share: float) -> list[Stretch]:
@@ -53,7 +56,8 @@ def faulty_stretches(rows: Rows, judged: Mask, share: float) -> list[Stretch]:
     for view in _views(rows, sample[:, channels], steps):
         found += _far_out(view, share)
     # What has not ended with the rows may be the new normal, and then all later rows would alarm.
-    found = [x for x in found if x.stop <= len(rows) - _ROWS_BACK]
+    unended = min((x.start for x in found if x.stop > len(rows) - _ROWS_BACK), default=len(rows))
+    found = [x for x in found if x.stop <= unended]
     return [x._replace(channels=(int(channels[x.channels[0]]),)) for x in found]
 
 
@@ -63,7 +67,7 @@ def _views(rows: Rows, sample: Rows, steps: Rows) -> Iterator[_View]:
     yield _View(LEVEL, z, (1, -1))
     yield _View(NOISE, steps / views.spread, (1,))
     if rows.shape[1] > 1:
-        yield _View(RELATION, np.abs(z @ views.relation), (1,))
+        yield _View(RELATION, np.abs(z @ views.relation), (1,), _FAR_APART)
 
 
 def _stuck(still: Mask, share: float) -> Iterator[Stretch]:
@@ -72,7 +76,7 @@ def _stuck(still: Mask, share: float) -> Iterator[Stretch]:
         holds[:, 0] = (holds[:, 0] - 1).clip(0)
         lengths = lengths_of(holds)
         long = lengths >= BRIEF
-        if not _are_rare(holds[long], share * len(still)):
+        if long.sum() > _MOST_HOLDS or not _are_rare(holds[long], share * len(still)):
             continue
         if lengths[long].min() >= _LONGER_HOLD * lengths[~long].max(initial=0):
             yield from (Stretch(a, b, (channel,), STUCK) for a, b in holds[long].tolist())
@@ -83,20 +87,40 @@ def _are_rare(spans: Spans, most_rows: float) -> bool:
     return bool(few) and not keeps_time(spans[:, 0])
 
 
-def _far_out(view: _View, share: float) -> Iterator[Stretch]:
+def _far_out(view: _View, share: float) -> list[Stretch]:
     cells, count = view.cells, len(view.cells) // _BLOCK
     blocks = cells[: count * _BLOCK].reshape(count, _BLOCK, -1).mean(axis=1)
     tail = int(share * count) + 1
     low, middle, high = np.sort(blocks, axis=0)[[tail, count // 2, -tail - 1]]
     width = high - low + _STEADIEST * (middle if len(view.signs) == 1 else 1) + 1e-6
-    for sign in view.signs:
-        excess = (blocks - high if sign > 0 else low - blocks) / width
+    excesses = {sign: (blocks - high if sign > 0 else low - blocks) / width for sign in view.signs}
+    found: list[Stretch] = []
+    for sign, excess in excesses.items():
         for channel in np.flatnonzero(excess.max(axis=0) > _FAR).tolist():
             evidence = sign * (cells[:, channel] - middle[channel])
             spans = _with_edges(_clear_spans(excess[:, channel]) * _BLOCK, evidence)
             if _are_rare(spans, share * len(cells)):
                 long = spans[lengths_of(spans) >= BRIEF].tolist()
-                yield from (Stretch(a, b, (channel,), view.why) for a, b in long)
+                found += (Stretch(a, b, (channel,), view.why) for a, b in long)
+    return _above_unrest(found, np.max([*excesses.values()], axis=0), view.far)
+
+
+def _above_unrest(found: list[Stretch], excess: NDArray[np.float32], far: float) -> list[Stretch]:
+    """Those at places where one lies `far` out, and clear of the `excess` [blocks, C] that stays.
+
+    Where several channels burst, bursts are normal, even in one that has shown few so far. A single
+    restless channel says nothing of the others.
+    """
+    if not found or excess.shape[1] == 1:
+        return found
+    places = [slice(x.start // _BLOCK, -(-x.stop // _BLOCK)) for x in found]
+    stays = excess.copy()
+    for place in places:
+        stays[place] = 0
+    bar = max(far, _CLEAR * float(np.sort(stays.max(axis=0))[-2]))
+    each = zip(found, places, strict=True)
+    sure = [x for x, place in each if (excess[place, x.channels] > bar).any()]
+    return [x for x in found if any(x.start < y.stop and y.start < x.stop for y in sure)]
 
 
 def _clear_spans(excess: NDArray[np.float32]) -> Spans:

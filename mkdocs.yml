@@ -22,6 +22,7 @@ nav:
       - Time: time.md
       - Learning from history: history.md
       - Python API: python.md
+      - Alarms and events: alarms.md
       - Thresholds: thresholds.md
       - Model format: model-format.md
       - GPUs and TPUs: accelerators.md

@@ -354,8 +354,9 @@ class Detector:
             data: A series, [T, C].
 
         Returns:
-            One row per event. `start`, `end` (the last row in alarm) and `peak` are the data's
-                times or index values. `severity` is the peak score divided by the threshold.
+            One row per event. `start`, `end` (its last row) and `peak` are the data's
+                times or index values. `severity` is the peak score divided by the threshold, and
+                at least 1; it is 0 for events that raise no alarm.
                 `channels` lists up to five, most to blame first; unnamed ones are numbered from 1.
                 `kind` is "anomaly", "shift", "drift" or "missing", and `reason` says what is wrong.
         """

@@ -60,7 +60,7 @@ class Cells(NamedTuple):
         fleeting: The most from a sensor's forecast, [N].
         switched: The most from a switch that has been wrong for some rows, [N].
         surprise: The channels' joint forecast error over the last rows, [N].
-        moved: How far any followed level is from training, where 1 is as far as it went there, [N].
+        moved: How far any followed level is from training, where above 1 is drift, [N].
         explained: Whether the row is known to mislead the method, [N].
         stopped: Whether the machine stood still, [N].
         allowed: The highest score that has been accepted for such a row, or -inf, [N].
@@ -123,7 +123,7 @@ class CellReader:
         """A reader that has seen no rows."""
         return cls(
             levels=Levels.at_rest((3, channels)),
-            noise=Following.of(np.ones((3, channels)), _NOISE_ROWS, _NOISE_BLOCK, peaks=True),
+            noise=recurring_peaks(np.ones((3, channels))),
             past=np.zeros((LAGS, channels), np.float32),
             unknown=np.ones((LAGS, channels), bool),
             faulty=np.zeros((LAGS + _FAULT_ROWS - 1, channels), bool),
@@ -186,7 +186,7 @@ class CellReader:
         squares = np.concatenate([self.squares, squares])
         self.squares, sensors = squares[count:].copy(), ~profile.switches
         moved = _most(
-            np.abs(levels).reshape(len(levels), -1) / profile.wander.ravel(), np.tile(sensors, 3)
+            np.abs(levels).reshape(len(levels), -1) / profile.roams.ravel(), np.tile(sensors, 3)
         )
         return Cells(
             rows=rows,
@@ -274,6 +274,11 @@ class CellReader:
     @staticmethod
     def _drift(slow: Rows, profile: Profile) -> Rows:
         return slow[:, LEVEL] * ~profile.switches / (profile.wander[LEVEL] + _DRIFTED)
+
+
+def recurring_peaks(usual: Any) -> Following:
+    """Follows what evidence reaches again and again. One change, held to its end, is too short."""
+    return Following.of(usual, _NOISE_ROWS, _NOISE_BLOCK, peaks=True)
 
 
 def _most(x: Rows, columns: Flags) -> Rows:

@@ -5,17 +5,18 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tsad_common.alarms.cells import SWITCH_ROWS, Cells
+from tsad_common.alarms.cells import SWITCH_ROWS, Cells, recurring_peaks
 from tsad_common.alarms.filters import Flags, Following, highest, lasted
 from tsad_common.alarms.levels import HOLD_ROWS
-from tsad_common.alarms.stuck import STUCK_ROWS
+from tsad_common.alarms.profile import SURPRISE_ROWS
+from tsad_common.alarms.stuck import STUCK_ROWS, STUCK_SEVERITY
 from tsad_common.alarms.views import LAGS, Rows
 
 REACH = 256
 """The most rows, before or after a row, whose evidence bears on it."""
 
 _BLOCK, _SHORT, _LONG = 32, 512, 2 * HOLD_ROWS
-_STUCK_EVIDENCE, _STUCK_SCORE = 5.0, 1.25
+_STUCK_EVIDENCE, _HUGE = 5.0, 1e30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,49 +26,50 @@ class Constants:
     Scores count in thresholds, and evidence is 1 at the edge of what is normal.
 
     Attributes:
-        opens: A weighed score above this is an alarm.
-        goes_on: Once there is one, a score above this keeps it on.
+        opens: A weighed score above this opens an alarm.
         lowest: How far quiet times may lower the threshold.
         least_surprise: A low surprise weakens the score at most to this share.
         evidence_power: The exponent of the evidence in the weighed score.
         heaviest: Neither surprise nor evidence counts for more.
-        misled: What a score counts for where something known has raised it.
-        moved: Levels that are further than this from training, and still moving, are such a thing.
-        drift_power: The exponent of their growth, by which the score is divided.
-        flank: Scores under this share of the recent peak belong to that peak.
-        tail: The same, for an alarm that is on.
+        misled: What a score counts for near filled or accepted rows.
+        drifting: What it counts for at least, while levels are drifting.
+        drift_power: The exponent of that drift's growth, by which the score is divided.
+        flank: Scores under this share of the recent peak belong to that peak, and open nothing.
+        plain: Evidence above this needs only a score above the threshold, unadapted.
+        plain_surprise: Provided that the surprise is above this.
+        goes_on: An open alarm goes on while the score, weighed by its evidence, is above this.
+        tail: Provided that it keeps this share of the recent peak.
+        steady: It also goes on while a level or a relation gives this much evidence.
+        steady_score: Provided that the score is above this.
         sharp: Evidence above this places the edges of the alarms near it.
         edge: Rows with less evidence lie outside those edges.
         share: So do those with less than this share of the nearby peak.
-        sure: Evidence of a level or a relation above this is always inside.
-        plain: Evidence above this needs only a score above the threshold of the fit.
-        plain_surprise: Provided that the surprise is above this.
+        sure: But evidence of a level or a relation above this is always inside.
+        ceiling: And so is that of a forecast above this.
         bridge: Evidence on both sides within this many rows covers a row.
     """
 
-    opens: float = 0.8
-    goes_on: float = 1.5
+    opens: float = 1.1
     lowest: float = 0.85
     least_surprise: float = 0.7
-    evidence_power: float = 0.4
-    heaviest: float = 5.0
-    misled: float = 0.5
+    evidence_power: float = 0.6
+    heaviest: float = 3.0
+    misled: float = 0.6
     drifting: float = 0.8
-    moved: float = 1.0
     drift_power: float = 4.0
-    flank: float = 0.4
-    tail: float = 0.3
-    sharp: float = 2.0
-    edge: float = 1.35
-    share: float = 0.3
-    sure: float = 2.0
-    ceiling: float = 5.0
-    steady: float = 3.0
-    steady_score: float = 1.0
-    keeps: float = 1.0
-    plain: float = 3.0
+    flank: float = 0.3
+    plain: float = 2.0
     plain_surprise: float = 1.5
-    bridge: int = 24
+    goes_on: float = 2.2
+    tail: float = 0.6
+    steady: float = 1.5
+    steady_score: float = 1.3
+    sharp: float = 2.0
+    edge: float = 1.2
+    share: float = 0.3
+    sure: float = 2.5
+    ceiling: float = 5.0
+    bridge: int = 16
 
 
 class Scale(NamedTuple):
@@ -121,6 +123,16 @@ class Verdict(NamedTuple):
     pressure: Rows
 
 
+class _Evidence(NamedTuple):
+    """What the cells around each row say of it, each [N]."""
+
+    stuck: Flags
+    size: Rows
+    inside: Flags
+    plain: Flags
+    steady: Flags
+
+
 @dataclasses.dataclass
 class Judge:
     """Judges rows in order, by their scores, those before, and the cells before and after.
@@ -130,6 +142,7 @@ class Judge:
         settled: That of the last 2,000, which takes 1,000 rows to follow a change.
         surprise: The median of the last 512 rows' surprise.
         moved: The same for how far the levels have moved.
+        busy: How much evidence the channels together have lately shown again and again.
         past: The signs of the latest rows.
         scores: Their scores.
         age: For how many rows the latest ones could have kept an alarm on.
@@ -140,20 +153,19 @@ class Judge:
     settled: Following
     surprise: Following
     moved: Following
+    busy: Following
     past: Signs
     scores: Rows
     age: int = 0
     since: int = HOLD_ROWS
 
     @classmethod
-    def fresh(cls, rule: Constants) -> Self:
+    def fresh(cls) -> Self:
         """A judge that has seen no rows."""
         none, never = np.zeros(0, np.float32), np.zeros(0, bool)
-        recent, settled, surprise = (Following.of(1, n, _BLOCK) for n in (_SHORT, _LONG, _SHORT))
-        moved = Following.of(rule.moved, _SHORT, _BLOCK)
-        return cls(
-            recent, settled, surprise, moved, Signs(none, none, none, never, none, never), none
-        )
+        recent, surprise, moved = (Following.of(1, _SHORT, _BLOCK) for _ in range(3))
+        settled, past = Following.of(1, _LONG, _BLOCK), Signs(none, none, none, never, none, never)
+        return cls(recent, settled, surprise, moved, recurring_peaks(1), past, none)
 
     def feed(
         self,
@@ -177,11 +189,66 @@ class Judge:
             context: How many rows the method looks back and ahead.
             rule: The constants.
         """
-        count, had = len(scores), len(self.scores)
+        count, had, ahead = len(scores), len(self.scores), min(context[1], REACH)
         signs = Signs(*map(np.concatenate, zip(self.past, Signs.of(cells), strict=True)))
-        now, back, ahead = slice(had, had + count), context[0] + LAGS, min(context[1], REACH)
+        now = slice(had, had + count)
+        evidence = self._evidence(signs, now, min(context[0] + LAGS, REACH), ahead, rule)
+        misled = highest(signs.explained, min(context[0], REACH), ahead)[now]
+
+        # The score in thresholds, and how far the threshold has followed it
+        raw = np.fmax(scores - np.float32(scale.zero), 0).clip(max=_HUGE)
+        unit, usual = (max(x - scale.zero, 1 / _HUGE) for x in (threshold, scale.usual))
+        relative = np.where(misled | np.isnan(scores), 1, raw.astype(float) / usual).clip(max=_HUGE)
+        recent = self.recent.feed(relative.astype(np.float32)).clip(rule.lowest)
+        settled = self.settled.feed(relative.astype(np.float32)).clip(1)
+        if scale.guards:
+            guarded = np.float32(STUCK_SEVERITY * (scale.fitted - scale.zero))
+            raw = np.maximum(raw, guarded * evidence.stuck)
+        history = np.concatenate([self.scores, raw])
+        score, lately, peak = (
+            highest(history, n)[had:].astype(float) / unit for n in (0, rule.bridge, REACH)
+        )
+
+        # What raises the score for a known reason leaves the decision to the single rows.
+        moved = highest(signs.moved, 0, ahead // 2)[now].clip(1, _HUGE)
+        growth = (moved / self.moved.feed(moved)).clip(1, 1e3) ** rule.drift_power
+
+        def weighed(x: Rows) -> Rows:
+            most = np.where(misled, rule.misled, np.maximum(x / growth, rule.drifting))
+            return np.minimum(x, most) * evidence.size.clip(1, rule.heaviest) ** rule.evidence_power
+
+        surprise, plain = np.ones(count, np.float32), evidence.plain
+        if surprises[0] > 0:
+            usually = self.surprise.feed(cells.surprise[:count] / surprises[0]).clip(1)
+            surprise = highest(cells.surprise, 0, min(ahead, SURPRISE_ROWS))[:count]
+            surprise = surprise / surprises[1] / usually
+            plain = plain & (surprise > rule.plain_surprise)
+        pressure = weighed(score / recent) * surprise.clip(rule.least_surprise, rule.heaviest)
+        judged = ~(np.isnan(scores) | cells.stopped[:count] | (scores <= cells.allowed[:count]))
+        pressure *= judged / (scale.opens or rule.opens)
+
+        opens = (pressure > 1) & (score > rule.flank * peak)
+        opens = (opens | ((plain | evidence.stuck) & (lately > 1))) & evidence.inside & judged
+        goes_on = (weighed(score / settled) > rule.goes_on) & (score > rule.tail * peak)
+        goes_on |= evidence.steady & (lately / settled > rule.steady_score)
+        age, since = lasted((goes_on & judged) | opens, self.age), lasted(~opens, self.since)
+        alarms = opens | ((since < age) & (age <= HOLD_ROWS) & evidence.inside)
+
+        self.age, self.since = (min(int(x[-1]), 2 * HOLD_ROWS) for x in (age, since))
+        kept = slice(max(now.stop - REACH - STUCK_ROWS, 0), now.stop)
+        self.past, self.scores = Signs._make(x[kept].copy() for x in signs), history[kept].copy()
+        followed = scale.zero + unit * np.where(alarms & ~opens, settled, recent).astype(float)
+        return Verdict(
+            alarms, *(x.clip(max=_HUGE).astype(np.float32) for x in (followed, pressure))
+        )
+
+    def _evidence(
+        self, signs: Signs, now: slice, back: int, ahead: int, rule: Constants
+    ) -> _Evidence:
+        """A stuck sensor or a wrong switch counts from its first row, if the method looks ahead."""
         stuck = highest(signs.stuck, 0, min(ahead, STUCK_ROWS - 1))
         lasting = np.maximum(signs.lasting, highest(signs.switched, 0, min(ahead, SWITCH_ROWS - 1)))
+        busy = self.busy.feed(np.maximum(lasting, signs.fleeting)[now]).clip(1)
         lasting = np.maximum(lasting, np.float32(_STUCK_EVIDENCE) * stuck)
         every = np.maximum(lasting, signs.fleeting)
 
@@ -190,59 +257,13 @@ class Judge:
             return np.maximum(np.minimum(highest(x, rule.bridge), later), highest(x, 1))[now]
 
         def nearby(x: Rows) -> Rows:
-            return highest(x, min(back, REACH), min(ahead, REACH - STUCK_ROWS))[now]
+            return highest(x, back, min(ahead, REACH - STUCK_ROWS))[now]
 
-        evidence, peak = bridged(every), nearby(every)
-        bar = (rule.share * nearby(lasting)).clip(rule.edge, rule.sure)
-        inside = (peak < rule.sharp) | (bridged(lasting) > bar)
-        inside |= evidence > (rule.share * peak).clip(rule.edge, rule.ceiling)
+        def bar(peak: Rows, most: float) -> Rows:
+            return np.minimum(rule.share * peak, most * busy).clip(rule.edge)
 
-        raw = np.nan_to_num(scores - np.float32(scale.zero), posinf=1e30).clip(0, 1e30)
-        unit, usual = (max(x - scale.zero, 1e-30) for x in (threshold, scale.usual))
-        misled = highest(signs.explained, min(context[0], REACH), ahead)[now]
-        relative = np.where(misled | np.isnan(scores), 1, raw / usual).clip(max=1e30)
-        recent = self.recent.feed(relative).clip(rule.lowest)
-        settled = self.settled.feed(relative).clip(1)
-        if scale.guards:
-            raw = np.maximum(
-                raw, np.float32(_STUCK_SCORE * (scale.fitted - scale.zero)) * stuck[now]
-            )
-        score = (raw.astype(float) / unit).clip(max=1e30)
-        history = np.concatenate([self.scores, raw])
-        of_peak = raw / highest(history, REACH)[had:].clip(1e-30)
-
-        moved = highest(signs.moved, 0, ahead // 2)[now].clip(rule.moved)
-        growth = (moved / self.moved.feed(moved)).clip(1, 1e3) ** rule.drift_power
-
-        def counted(x: Rows) -> Rows:
-            return np.minimum(
-                x, np.where(misled, rule.misled, np.maximum(x / growth, rule.drifting))
-            )
-
-        surprise = np.ones(count, np.float32)
-        if surprises[0] > 0:
-            own = cells.surprise[:count]
-            surprise = own / surprises[1] / self.surprise.feed(own / surprises[0]).clip(1)
-        weight = evidence.clip(1, rule.heaviest) ** rule.evidence_power
-        pressure = (
-            counted(score / recent) * weight * surprise.clip(rule.least_surprise, rule.heaviest)
-        )
-        pressure /= scale.opens or rule.opens
-        judged = ~(np.isnan(scores) | cells.stopped[:count] | (scores <= cells.allowed[:count]))
-        lately = highest(history, rule.bridge)[had:].astype(float) / unit
-        plain = (evidence > rule.plain) & (lately > 1)
-        plain &= (surprise > rule.plain_surprise) | stuck[now] | (surprises[0] == 0)
-        opens = (((pressure > 1) & (of_peak > rule.flank)) | plain) & inside & judged
-
-        goes_on = (counted(score / settled) * weight > rule.goes_on) & (of_peak > rule.tail)
-        goes_on |= (highest(lasting, rule.bridge)[now] > rule.steady) & (
-            lately / settled > rule.steady_score
-        )
-        age = lasted((goes_on | opens) & judged, self.age)
-        since = lasted(~(opens & (plain | (pressure > rule.keeps))), self.since)
-        self.age, self.since = min(int(age[-1]), 2 * HOLD_ROWS), min(int(since[-1]), 2 * HOLD_ROWS)
-        kept = slice(max(had + count - REACH - STUCK_ROWS, 0), had + count)
-        self.past, self.scores = Signs._make(x[kept].copy() for x in signs), history[kept].copy()
-        alarms = opens | ((since < age) & (age <= HOLD_ROWS) & inside)
-        level = np.where(alarms & ~opens, settled, recent)
-        return Verdict(alarms, (scale.zero + unit * level).astype(np.float32), pressure * judged)
+        size, peak = bridged(every), nearby(every)
+        inside = (peak < rule.sharp) | (size > bar(peak, rule.ceiling)) | stuck[now]
+        inside |= bridged(lasting) > bar(nearby(lasting), rule.sure)
+        steady = highest(lasting, rule.bridge)[now] > rule.steady * busy
+        return _Evidence(stuck[now], size, inside, size > rule.plain * busy, steady)

@@ -92,7 +92,7 @@ class Monitor:
     def fresh(cls, setup: Setup) -> Self:
         """A monitor that has seen no rows."""
         reader = CellReader.fresh(len(setup.legend.centre))
-        return cls(reader, Judge.fresh(setup.constants), Tracker(), Notices())
+        return cls(reader, Judge.fresh(), Tracker(), Notices())
 
     def feed(
         self,

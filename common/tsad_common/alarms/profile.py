@@ -17,10 +17,11 @@ SURPRISE_ROWS = 8
 STEP_LAGS = 1, 4
 
 _PARTS, _CELLS_LEARNT, _FEWEST_ROWS_LEARNT = 8, 1 << 19, 4096
-_QUICK_GAIN, _SLOW_GAIN, _QUICK_IF_WITHIN = 0.5, 0.12, 1.1
+_QUICK_GAIN, _SLOW_GAIN, _QUICK_IF_WITHIN = 0.5, 0.12, (1.1, 1.4, 1.4)
+_ROAMING, _STEADY_TREND = 1.5, 0.95
 _LEAST_REACH, _LEAST_SPREAD = 0.1, 0.03  # in standard deviations of the channel
 _LEAST_NEAR, _LEAST_WANDER, _LEAST_TOLERANCE, _TOLERANCE = 0.2, 0.1, 0.6, 1.5  # in reaches
-_SURPRISE_QUANTILE, _SURPRISE_MARGIN = 0.98, 1.5
+_SURPRISE_QUANTILE, _SURPRISE_MARGIN = 0.98, 0.5
 _RANGE_IN_SD = 2.0
 
 
@@ -37,6 +38,7 @@ class Profile:
         reach: Its reach, [3, C].
         near: The same distance, taken from its followed level, [3, C].
         wander: How far that level went from the median, [3, C].
+        roams: How far it may go before the scores are put down to drift, [3, C].
         habits: What its level is followed by.
         weights: What brings each channel's forecast error to unit spread, [C].
         surprise: The median of the channels' joint forecast error, and a rare value of it, [2].
@@ -53,6 +55,7 @@ class Profile:
     reach: Rows
     near: Rows
     wander: Rows
+    roams: Rows
     habits: Habits
     weights: Rows
     surprise: Rows
@@ -79,7 +82,7 @@ class Profile:
         middle = np.median(residuals[:: len(rows) // _FEWEST_ROWS_LEARNT + 1], axis=0)
         reach = np.maximum(recurring(residuals - middle), _LEAST_REACH)
         u = (residuals - middle) / reach
-        habits, near, wander = _followed(u, np.maximum(_LEAST_REACH / reach, _LEAST_NEAR))
+        habits, near, wander, roams = _followed(u, np.maximum(_LEAST_REACH / reach, _LEAST_NEAR))
         weights = reach[FORECAST] / np.maximum(residuals[:, FORECAST].std(axis=0), _LEAST_SPREAD)
         weights *= ~traits["switches"]
         squares = np.r_[np.zeros(SURPRISE_ROWS - 1), u[:, FORECAST] ** 2 @ weights**2]
@@ -87,7 +90,9 @@ class Profile:
         surprise = np.array([usual, rare + _SURPRISE_MARGIN * (rare - usual)], np.float32)
         z = views.standardised(rows)
         steps = np.stack([np.square(z[n:] - z[:-n]).sum(axis=0) / len(z) for n in STEP_LAGS])
-        return cls(views, middle, reach, near, wander, habits, weights, surprise, steps, **traits)
+        return cls(
+            views, middle, reach, near, wander, roams, habits, weights, surprise, steps, **traits
+        )
 
     @classmethod
     def of_ranges(cls, normal: NDArray[np.float64], live: Flags) -> Self:
@@ -103,6 +108,7 @@ class Profile:
             reach=reach,
             near=ones,
             wander=ones,
+            roams=ones,
             habits=Habits(_SLOW_GAIN * ones, _TOLERANCE * ones, ones),
             weights=none,
             surprise=np.zeros(2, np.float32),
@@ -134,15 +140,15 @@ def recurring(x: Rows, rank: int = 2) -> Rows:
     return np.sort(peaks, axis=0)[-rank]
 
 
-def _followed(u: Rows, least: Rows) -> tuple[Habits, Rows, Rows]:
-    """The `habits`, `near` and `wander` of the views `u` [T, 3, C], each with the better gain."""
+def _followed(u: Rows, least: Rows) -> tuple[Habits, Rows, Rows, Rows]:
+    """The `habits`, `near`, `wander` and `roams` of the views `u` [T, 3, C], by the better gain."""
     both, ever = np.stack([u, u], axis=1), np.full((2, *u.shape[1:]), np.inf, np.float32)
     gains = np.float32([_QUICK_GAIN, _SLOW_GAIN])[:, None, None]
     follower = Levels.at_rest(ever.shape)
     levels, _, places = follower.feed(both, Habits(gains, ever, ever))
     means = Levels.at_rest(ever.shape).blocks.feed(both)[0].mean(axis=1)
     nears, errors = recurring(both - levels[places]), recurring(means - levels[:-1])
-    quick = nears[0] < _QUICK_IF_WITHIN * nears[1]
+    quick = nears[0] < np.array(_QUICK_IF_WITHIN)[:, None] * nears[1]
     gain, near, error, wander, home = (
         np.where(quick, *x)
         for x in (gains, nears, errors, recurring(levels, 1), recurring(means, 1))
@@ -150,4 +156,9 @@ def _followed(u: Rows, least: Rows) -> tuple[Habits, Rows, Rows]:
     near = np.maximum(near, least)
     near[LEVEL + 1 :] = near[LEVEL + 1 :].clip(1)
     tolerance = np.maximum(_TOLERANCE * error, _LEAST_TOLERANCE * near.clip(max=1))
-    return Habits(gain, tolerance, np.minimum(tolerance, home)), near, wander + _LEAST_WANDER
+    # A trend ends at the edge of its range, so it leaves that at once.
+    time, path = np.linspace(-1, 1, len(levels)), levels[:, 0] - levels[:, 0].mean(axis=0)
+    along = np.tensordot(time, path, 1) ** 2
+    trends = along > _STEADY_TREND**2 * np.square(time).sum() * np.square(path).sum(axis=0)
+    roams = np.where(trends, wander + _LEAST_WANDER, _ROAMING * (wander + _LEAST_WANDER))
+    return Habits(gain, tolerance, np.minimum(tolerance, home)), near, wander + _LEAST_WANDER, roams

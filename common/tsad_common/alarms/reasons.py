@@ -100,8 +100,13 @@ class Legend(NamedTuple):
         value = float(centred + self.centre[channel])
         if channel in self.words:
             return self.words[channel].get(round(value), "a state that training never saw")
-        noise = self.profile.views.spread[channel] * self.profile.reach[:, channel].min()
-        return self.amount(channel, value, noise or abs(centred) or abs(value) / 1e3 or 1)
+        return self.amount(
+            channel, value, self.noise(channel) or abs(centred) or abs(value) / 1e3 or 1
+        )
+
+    def noise(self, channel: int) -> float:
+        """How closely the channel can be predicted, in its own units."""
+        return float(self.profile.views.spread[channel] * self.profile.reach[:, channel].min())
 
     def amount(self, channel: int, value: float, precision: float) -> str:
         """`value` with its unit, rounded to a tenth of `precision`."""
@@ -145,7 +150,7 @@ def reason_for(tally: Tally, blame: Floats, legend: Legend) -> tuple[str, Floats
     if one_sided and tally.rows >= _FEW_ROWS:
         side, seen, expected = against(tally.values[channel] / tally.rows, mean, view)
         size = abs(legend.in_units(channel, view, mean))
-        by = f" by {legend.amount(channel, size, size)}" if size else ""
+        by = f" by {legend.amount(channel, size, legend.noise(channel))}" if size else ""
         return f"{name} is {side}{by}: {seen} on average, where {expected} was expected", blame
     if tally.rows >= _FEW_ROWS and usual[0] > 0 and (change := _change_of_pace(steps, usual)):
         lag, span = (0, "a row") if change == "is noisier" else (1, "four rows")

@@ -13,7 +13,8 @@ STUCK_ROWS = 24
 LIVE_ROWS = 8
 """A channel is live if it never held one value for this many rows in training."""
 
-_SEVERITY = 1.25
+STUCK_SEVERITY = 1.25
+"""The guard adds this many thresholds to the score."""
 
 
 class Guarded(TypedDict):
@@ -30,7 +31,7 @@ def live_channels(train: Array, runs: Runs) -> Array:
 
 def raised_scores(scores: Array, state: Guarded, series: Array, runs: Runs) -> Array:
     """`scores` [T], lifted past the state's threshold where one of its `live` channels is stuck."""
-    return scores + _SEVERITY * state["threshold"] * _stuck(state, series, runs).any(axis=1)
+    return scores + STUCK_SEVERITY * state["threshold"] * _stuck(state, series, runs).any(axis=1)
 
 
 def raised_blame(blame: Array, state: Guarded, series: Array, runs: Runs) -> Array:

@@ -244,9 +244,10 @@ def _finished(
         if growing.tally is not None:
             event.reason, blame = reason_for(growing.tally, event.blame, legend)
             event.blame = blame if rules.adapt else event.blame
-        if rules.adapt and not cut_short and rows >= _NEARLY * HOLD_ROWS:
+        shifts = rules.adapt and not (growing.tally and growing.tally.stuck.any())
+        if shifts and not cut_short and rows >= _NEARLY * HOLD_ROWS:
             event.kind, event.reason = "shift", f"{event.reason}; the new level from {event.end}"
-        elif rules.adapt and cut_short and rows >= _SETTLED_ROWS:
+        elif shifts and cut_short and rows >= _SETTLED_ROWS:
             event.kind, event.reason = "shift", f"{event.reason}; it has not gone back"
         events += [event] * (rows >= rules.min_duration)
     return events

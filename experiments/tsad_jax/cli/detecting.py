@@ -154,7 +154,7 @@ def accept(given: options.Accept) -> None:
         if not inner:
             change.save_model(given.model, first.save)
         change.commit()
-    print(f"Saved {given.model}. Rows like these now raise no alarm.")
+    print(f"Saved {given.model}. Rows like these raise no alarm.")
 
 
 def threshold(given: options.Threshold) -> None:
@@ -261,7 +261,8 @@ def _score(detector: Detector, table: Table) -> Findings:
 
     events, alarms = found.event_table(), found.alarms.sum()
     unjudged = f" Not judged: {count:,}." if (count := np.isnan(found.scores).sum()) else ""
-    print(f"Events: {len(events)}. Rows in alarm: {alarms:,} of {len(table):,}.{unjudged}")
+    quiet = f", of which {n} raise no alarm" if (n := (events["severity"] == 0).sum()) else ""
+    print(f"Events: {len(events)}{quiet}. Rows in alarm: {alarms:,} of {len(table):,}.{unjudged}")
     if len(events) > _EVENTS_PRINTED:
         print(f"The {_EVENTS_PRINTED} most severe:")
     for event in events.iloc[sorted(found.worst(_EVENTS_PRINTED))].itertuples():

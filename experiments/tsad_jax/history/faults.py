@@ -140,7 +140,7 @@ def _with_edges(spans: Spans, evidence: NDArray[np.float32]) -> Spans:
     usual = np.quantile(evidence[~event_rows(spans, len(evidence))], _EDGE_QUANTILE)
     placed = []
     for start, stop in spans:
-        bar = usual + _EDGE_SHARE * max(np.median(evidence[start:stop]) - usual, 0)
+        bar = usual + _EDGE_SHARE * max(float(np.median(evidence[start:stop]) - usual), 0)
         first = max(start - _BLOCK, 0)
         # A single wild row must not outweigh the quiet ones that part it from the fault.
         gains = np.minimum(evidence[first : stop + _BLOCK] - bar, 2 * abs(bar))

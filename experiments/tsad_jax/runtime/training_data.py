@@ -70,6 +70,11 @@ class TrainingData:
         counters: The channels whose `rows` hold their rise per row.
     """
 
+    learnt: Mask
+    lengths: list[int]
+    centre: NDArray[np.float64]
+    fill: NDArray[np.float64]
+
     def __init__(
         self,
         train: Any,

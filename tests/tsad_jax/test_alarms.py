@@ -124,6 +124,7 @@ def test_a_load_that_follows_the_local_clock_and_the_week(healthy):
     hours = pd.date_range("2024-05-20", periods=4000, freq="h", tz="Europe/Berlin")
     working = (hours.hour >= 7) & (hours.hour < 18) & (hours.weekday < 5)
     frame = healthy.set_axis(hours).assign(load=healthy.load.to_numpy() + 40 * working)
+    frame["temp"] = frame["aux"].to_numpy()[::-1]  # its own period is nearly half a week
     first = hours.get_loc(pd.Timestamp("2024-10-30 08:00", tz=hours.tz))
     frame.iloc[first : first + 8, -1] -= 40  # a Wednesday that looks like a Sunday
     ((kind, channel, start, stop),) = found(Detector().fit(frame[:TRAIN]), frame)

@@ -8,7 +8,7 @@ import numpy as np
 from tsad_common.alarms.filters import Flags
 from tsad_common.alarms.views import FORECAST, LEVEL, Rows
 
-_NORMAL, _MARGIN, _SHARE, _SCORE_MARGIN = 1.3, 0.4, 0.1, 0.5
+_NORMAL, _ODD, _MARGIN, _SHARE, _SCORE_MARGIN = 1.3, 2.0, 0.4, 0.1, 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,12 @@ class Accepted:
         top = float(np.nanmax(scores))
         return cls(low, high, stuck.any(axis=0), top + _SCORE_MARGIN * abs(top))
 
-    def holds(self, views: Rows, stuck: Flags) -> Flags:
-        """Which rows are of this kind, [N]."""
-        inside = ((views >= self.low) & (views <= self.high)).all(axis=(1, 2))
-        return inside & ~(stuck & ~self.stuck).any(axis=1)
+    @property
+    def channels(self) -> Flags:
+        """The channels in which such rows differ from normal ones, [C]."""
+        return (np.maximum(-self.low, self.high) > _ODD).any(axis=0) | self.stuck
+
+    def likeness(self, views: Rows, stuck: Flags) -> tuple[Flags, Flags]:
+        """Which rows are of this kind in its own `channels`, and which in all, each [N]."""
+        inside = ((views >= self.low) & (views <= self.high)).all(axis=1) & ~(stuck & ~self.stuck)
+        return inside[:, self.channels].all(axis=1), inside.all(axis=1)

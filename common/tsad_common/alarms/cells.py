@@ -11,7 +11,7 @@ from tsad_common.alarms.accepted import Accepted
 from tsad_common.alarms.filters import Flags, Following, highest, lasted
 from tsad_common.alarms.levels import Levels
 from tsad_common.alarms.profile import STEP_LAGS, SURPRISE_ROWS, Profile, joint_surprise
-from tsad_common.alarms.rounding import looks_rounded
+from tsad_common.alarms.rounding import looks_rounded, round_cells
 from tsad_common.alarms.stuck import LIVE_ROWS, STUCK_ROWS
 from tsad_common.alarms.views import FORECAST, LAGS, LEVEL, RELATION, Rows
 
@@ -158,7 +158,8 @@ class CellReader:
         views = profile.views.residuals(z)
         views -= profile.middle
         views /= profile.reach
-        hidden = self._hidden(unknown, rounded, profile)
+        coarse = rounded | round_cells(rows, centre, profile.rounding, profile.fine)
+        hidden = self._hidden(unknown, coarse, profile)
         if hidden is not None:
             views[hidden] = np.nan
 
@@ -169,20 +170,18 @@ class CellReader:
         if hidden is not None:
             views[hidden] = errors[hidden] = evidence[hidden] = 0
         evidence /= self.noise.feed(evidence).clip(1)
-        if rounded.any():
-            explained = explained | rounded.any(axis=1)
+        explained = explained | rounded.any(axis=1) if rounded.any() else explained
+        allowed, drift = np.full(count, -np.inf, np.float32), self._drift(slow, profile)[blocks]
+        for kind in accepted:
+            like, wholly = kind.likeness(views, stuck)
+            allowed[wholly] = np.maximum(allowed[wholly], kind.score)
+            cells = like[:, None] & kind.channels
+            explained |= (((evidence > UNUSUAL).any(axis=1) | stuck) & cells).any(axis=1)
+            evidence *= ~cells[:, None]
+            stuck, drift = stuck & ~cells, drift * ~(cells | wholly[:, None])
         lasting = np.maximum(evidence[:, LEVEL], evidence[:, RELATION])
         squares = np.square(evidence[:, FORECAST]) @ np.square(profile.weights)
         evidence[:, FORECAST] *= ~self._after_faults((lasting > UNUSUAL) | stuck)
-
-        allowed, drift = np.full(count, -np.inf, np.float32), self._drift(slow, profile)[blocks]
-        for box in accepted:
-            inside = box.holds(views, stuck)
-            allowed[inside] = np.maximum(allowed[inside], box.score)
-            odd = (evidence[inside] > UNUSUAL).any(axis=(1, 2)) | stuck[inside].any(axis=1)
-            explained[inside] |= odd
-            evidence[inside] = lasting[inside] = squares[inside] = stuck[inside] = 0
-            drift[inside] = 0
         squares = np.concatenate([self.squares, squares])
         self.squares, sensors = squares[count:].copy(), ~profile.switches
         moved = _most(

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tsad_common.alarms.cells import SWITCH_ROWS, Cells, recurring_peaks
+from tsad_common.alarms.cells import SWITCH_ROWS, UNUSUAL, Cells, recurring_peaks
 from tsad_common.alarms.filters import Flags, Following, highest, lasted
 from tsad_common.alarms.levels import HOLD_ROWS
 from tsad_common.alarms.profile import SURPRISE_ROWS
@@ -37,9 +37,7 @@ class Constants:
         flank: Scores under this share of the recent peak belong to that peak, and open nothing.
         plain: Evidence above this needs only a score above the threshold, unadapted.
         plain_surprise: Provided that the surprise is above this.
-        goes_on: An open alarm goes on while the score, weighed by its evidence, is above this.
-        tail: Provided that it keeps this share of the recent peak.
-        steady: It also goes on while a level or a relation gives this much evidence.
+        steady: An open alarm goes on while a level or a relation gives this much evidence.
         steady_score: Provided that the score is above this.
         sharp: Evidence above this places the edges of the alarms near it.
         edge: Rows with less evidence lie outside those edges.
@@ -60,8 +58,6 @@ class Constants:
     flank: float = 0.3
     plain: float = 2.0
     plain_surprise: float = 1.5
-    goes_on: float = 2.2
-    tail: float = 0.6
     steady: float = 1.5
     steady_score: float = 1.3
     sharp: float = 2.0
@@ -131,6 +127,7 @@ class _Evidence(NamedTuple):
     inside: Flags
     plain: Flags
     steady: Flags
+    quiet: Flags
 
 
 @dataclasses.dataclass
@@ -212,25 +209,26 @@ class Judge:
         # What raises the score for a known reason leaves the decision to the single rows.
         moved = highest(signs.moved, 0, ahead // 2)[now].clip(1, _HUGE)
         growth = (moved / self.moved.feed(moved)).clip(1, 1e3) ** rule.drift_power
-
-        def weighed(x: Rows) -> Rows:
-            most = np.where(misled, rule.misled, np.maximum(x / growth, rule.drifting))
-            return np.minimum(x, most) * evidence.size.clip(1, rule.heaviest) ** rule.evidence_power
-
+        weighed = score / recent
+        most = np.where(misled, rule.misled, np.maximum(weighed / growth, rule.drifting))
+        weighed = np.minimum(weighed, most)
+        weighed *= evidence.size.clip(1, rule.heaviest) ** rule.evidence_power
         surprise, plain = np.ones(count, np.float32), evidence.plain
         if surprises[0] > 0:
             usually = self.surprise.feed(cells.surprise[:count] / surprises[0]).clip(1)
             surprise = highest(cells.surprise, 0, min(ahead, SURPRISE_ROWS))[:count]
             surprise = surprise / surprises[1] / usually
             plain = plain & (surprise > rule.plain_surprise)
-        pressure = weighed(score / recent) * surprise.clip(rule.least_surprise, rule.heaviest)
+        pressure = weighed * surprise.clip(rule.least_surprise, rule.heaviest)
         judged = ~(np.isnan(scores) | cells.stopped[:count] | (scores <= cells.allowed[:count]))
         pressure *= judged / (scale.opens or rule.opens)
 
         opens = (pressure > 1) & (score > rule.flank * peak)
         opens = (opens | ((plain | evidence.stuck) & (lately > 1))) & evidence.inside & judged
-        goes_on = (weighed(score / settled) > rule.goes_on) & (score > rule.tail * peak)
-        goes_on |= evidence.steady & (lately / settled > rule.steady_score)
+        # Where such evidence is rare, it is believed even if drift has raised the settled score.
+        goes_on = evidence.steady & (
+            lately > rule.steady_score * np.where(evidence.quiet, 1, settled)
+        )
         age, since = lasted((goes_on & judged) | opens, self.age), lasted(~opens, self.since)
         alarms = opens | ((since < age) & (age <= HOLD_ROWS) & evidence.inside)
 
@@ -266,4 +264,4 @@ class Judge:
         inside = (peak < rule.sharp) | (size > bar(peak, rule.ceiling)) | stuck[now]
         inside |= bridged(lasting) > bar(nearby(lasting), rule.sure)
         steady = highest(lasting, rule.bridge)[now] > rule.steady * busy
-        return _Evidence(stuck[now], size, inside, size > rule.plain * busy, steady)
+        return _Evidence(stuck[now], size, inside, size > rule.plain * busy, steady, busy < UNUSUAL)

@@ -57,8 +57,9 @@ class Notices:
             )
 
         def level(row: int, channel: int) -> float:
-            error = legend.in_units(channel, LEVEL, cells.errors[row, LEVEL, channel])
-            return float(cells.rows[row, channel]) - error
+            followed = cells.views[row, LEVEL, channel] - cells.errors[row, LEVEL, channel]
+            usual = float(legend.profile.views.middle[channel])
+            return usual + legend.in_units(channel, LEVEL, followed)
 
         drifts = (np.abs(cells.drift) > 1) & adapt
         silent = self._grow(self.silent, cells.silent, rows, level, 0, MISSING_ROWS)

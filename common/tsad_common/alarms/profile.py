@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tsad_common.alarms.calendar import Calendar
 from tsad_common.alarms.filters import Flags, lasted
 from tsad_common.alarms.levels import Habits, Levels
-from tsad_common.alarms.rounding import coarsest_grid
+from tsad_common.alarms.rounding import coarsest_grid, is_fine
 from tsad_common.alarms.stuck import LIVE_ROWS
 from tsad_common.alarms.views import FORECAST, LAGS, LEVEL, Rows, Views, unrelated
 
@@ -18,7 +18,7 @@ STEP_LAGS = 1, 4
 
 _PARTS, _CELLS_LEARNT, _FEWEST_ROWS_LEARNT = 8, 1 << 19, 4096
 _QUICK_GAIN, _SLOW_GAIN, _QUICK_IF_WITHIN = 0.5, 0.12, (1.1, 1.4, 1.4)
-_ROAMING, _STEADY_TREND = 1.5, 0.95
+_ROAMING, _STEADY_TREND, _FORECAST_SLACK = 1.5, 0.95, 1.5
 _LEAST_REACH, _LEAST_SPREAD = 0.1, 0.03  # in standard deviations of the channel
 _LEAST_NEAR, _LEAST_WANDER, _LEAST_TOLERANCE, _TOLERANCE = 0.2, 0.1, 0.6, 1.5  # in reaches
 _SURPRISE_QUANTILE, _SURPRISE_MARGIN = 0.98, 0.5
@@ -47,6 +47,7 @@ class Profile:
         switches: Which channels took at most two values, [C].
         live: Which never stood still, and so can be found stuck, [C].
         rounding: The coarsest decimal step to which each might be rounded, [C].
+        fine: Which were recorded far more finely than that, [C].
         calendar: The daily and weekly rhythms, which are taken out before all else.
     """
 
@@ -63,6 +64,7 @@ class Profile:
     switches: Flags
     live: Flags
     rounding: NDArray[np.float64]
+    fine: Flags
     calendar: Calendar | None = None
 
     @classmethod
@@ -75,7 +77,7 @@ class Profile:
         still = lasted((rows[1:] == rows[:-1]) & (ages[1:, None] > 0), 0).max(axis=0, initial=0)
         traits: dict[str, Any] = {"live": still < LIVE_ROWS - 1}
         traits |= {"switches": ((rows == low) | (rows == high)).all(axis=0)}
-        traits |= {"rounding": coarsest_grid(high - low)}
+        traits |= {"rounding": (step := coarsest_grid(high - low)), "fine": is_fine(rows, step)}
         rows, ages = _sampled(rows if rhythm is None else rows - rhythm, ages)
         views, residuals = Views.learnt(rows, ages)
         residuals[ages < LAGS, FORECAST] = 0
@@ -116,6 +118,7 @@ class Profile:
             switches=spread == 0,
             live=live,
             rounding=coarsest_grid(2 * half),
+            fine=np.zeros(channels, bool),
         )
 
 
@@ -156,6 +159,7 @@ def _followed(u: Rows, least: Rows) -> tuple[Habits, Rows, Rows, Rows]:
     near = np.maximum(near, least)
     near[LEVEL + 1 :] = near[LEVEL + 1 :].clip(1)
     tolerance = np.maximum(_TOLERANCE * error, _LEAST_TOLERANCE * near.clip(max=1))
+    tolerance[FORECAST] *= _FORECAST_SLACK  # a forecast magnifies a slow change of level
     # A trend ends at the edge of its range, so it leaves that at once.
     time, path = np.linspace(-1, 1, len(levels)), levels[:, 0] - levels[:, 0].mean(axis=0)
     along = np.tensordot(time, path, 1) ** 2

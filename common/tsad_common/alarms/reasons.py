@@ -33,7 +33,7 @@ class Tally:
         stuck: In how many rows each channel was stuck, [C].
         worst: The most evidence against each channel in one row, [C].
         worst_row: That row's reading, and then its three errors, [4, C].
-        last: The last reading, [C].
+        held: The last reading at which it was stuck, [C].
     """
 
     rows: int
@@ -46,7 +46,7 @@ class Tally:
     stuck: Floats
     worst: Floats
     worst_row: Floats
-    last: Floats
+    held: Floats
 
     @classmethod
     def of(cls, cells: Cells) -> Self:
@@ -57,15 +57,17 @@ class Tally:
         sums = [x.sum(axis=0, dtype=float) for x in (*summed, cells.stuck)]
         most = evidence.max(axis=1)
         top, each = most.argmax(axis=0), np.arange(most.shape[1])
+        held = cells.rows[len(most) - 1 - cells.stuck[::-1].argmax(axis=0), each].astype(float)
         worst_row = np.vstack([cells.rows[top, each], errors[top, :, each].T])
-        return cls(len(most), *sums, most[top, each], worst_row, cells.rows[-1].astype(float))  # type: ignore[call-arg]
+        return cls(len(most), *sums, most[top, each], worst_row, held)  # type: ignore[call-arg]
 
     def add(self, later: Tally) -> None:
         """Take in the rows of a `later` tally."""
         for name in ("rows", "values", "errors", "squares", "excess", "unusual", "steps", "stuck"):
             setattr(self, name, getattr(self, name) + getattr(later, name))
         self.worst_row = np.where(later.worst > self.worst, later.worst_row, self.worst_row)
-        self.worst, self.last = np.maximum(self.worst, later.worst), later.last
+        self.worst = np.maximum(self.worst, later.worst)
+        self.held = np.where(later.stuck > 0, later.held, self.held)
 
     def blame(self) -> Floats:
         """Each channel's blame, [C].
@@ -144,7 +146,7 @@ def reason_for(tally: Tally, blame: Floats, legend: Legend) -> tuple[str, Floats
         return f"{name} is {legend.reading(channel, worst[0])}, which is unusual here", blame
     if tally.stuck[channel]:
         moves = f", where steps of {step(usual[0])} were expected" if usual[0] else ""
-        return f"{name} is stuck at {legend.reading(channel, tally.last[channel])}{moves}", blame
+        return f"{name} is stuck at {legend.reading(channel, tally.held[channel])}{moves}", blame
     mean = tally.errors[view, channel] / tally.rows
     one_sided = mean**2 > _ONE_SIDED**2 * tally.squares[view, channel] / tally.rows
     if one_sided and tally.rows >= _FEW_ROWS:

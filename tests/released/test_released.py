@@ -23,6 +23,7 @@ from tsad_jax import Detector, auto
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
 ABLATIONS = runpy.run_path(Path(__file__).parent / "ablations/make.py")["ABLATIONS"]
 STREAMED = 1000
+FAULTS = slice(100, 130), slice(650, 1100)  # the second goes on where the stream was saved
 
 
 def models_in(archive):
@@ -54,12 +55,23 @@ def test_a_model_and_its_stream_go_on_as_they_were(stored, series, name, tmp_pat
     assert (detector.seed, detector.min_duration, detector.merge_gap) == (1, 2, 30)
     assert_same(detector.decision_function(series), expected["scores"])
     assert_same(detector.explain(series), expected["blame"])
-    np.testing.assert_array_equal(detector.predict(series), expected["alarms"])
 
+    assert detector.adapt
+    alarms, stream = detector.predict(series).to_numpy(), detector.stream(folder / "stream.state")
+    assert_same(np.r_[stream.update(series[STREAMED:]), stream.flush()], expected["streamed"])
+    events = stream.events.query("kind in ['anomaly', 'shift']")
+    for fault in FAULTS if detector.method != "random" else ():
+        if expected["alarms"][fault].any():
+            times = series["time"][fault]
+            assert alarms[fault].any()
+            assert (events["start"].le(times.max()) & events["end"].ge(times.min())).any()
+
+    detector.set_params(adapt=False)
+    np.testing.assert_array_equal(detector.predict(series), expected["alarms"])
     stream = detector.stream(folder / "stream.state")
     assert_same(np.r_[stream.update(series[STREAMED:]), stream.flush()], expected["streamed"])
-    events = stream.events.astype({"start": str, "end": str, "peak": str}).to_dict("records")
-    assert events == [
+    events = stream.events.drop(columns=["kind", "reason"])
+    assert events.astype({"start": str, "end": str, "peak": str}).to_dict("records") == [
         event | {"severity": pytest.approx(event["severity"], rel=1e-4)}
         for event in json.loads((folder / "events.json").read_text())
     ]
@@ -87,12 +99,14 @@ def test_watch_goes_on_from_its_state_without_a_header(stored, series, tsad, mon
     rest = series[STREAMED:].to_csv(index=False, header=False)
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=io.BytesIO(rest.encode())))
     shutil.copy(stored / "watch/halfway.state", "state")
-    printed = tsad("watch", stored / "models/cyfa-default/model", "--state", "state").out
+    model = stored / "models/cyfa-default/model"
+    printed = tsad("watch", model, "--state", "state", "--no-adapt").out
     found, expected = (
         pd.json_normalize([json.loads(line) for line in text.splitlines()])
         for text in (printed, (stored / "watch/expected.jsonl").read_text())
     )
     assert len(found) > 600
+    found = found.drop(columns=["event.kind", "event.reason"])
     pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
 
 

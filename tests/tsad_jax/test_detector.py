@@ -71,7 +71,8 @@ def test_a_copy_scores_the_same(frame):
 
 def test_a_clean_series_has_no_events(detector, frame):
     events = detector.detect(frame(400, 3))
-    assert events.empty and list(events) == ["start", "end", "peak", "severity", "channels"]
+    assert events.empty
+    assert list(events) == ["start", "end", "peak", "severity", "channels", "kind", "reason"]
 
 
 def test_alarm_rules_and_labelled_validation_data(frame, tmp_path):

@@ -55,13 +55,14 @@ def test_one_threshold_for_a_clean_and_a_half_faulty_file(fitted, frame, method)
 
 @every
 def test_labels_times_and_row_numbers_are_never_channels(fitted, frame, method):
-    train = frame(2000).reset_index(names="time").assign(Label=np.arange(2000) % 2, row=range(2000))
+    train = frame(2000).reset_index(names="time").assign(Label=0, row=range(2000))
     detector, test = Detector(method).fit(train), frame(500, 1)
     assert detector.channels_ == NAMES
     shuffled = test[NAMES[::-1]].assign(extra=1.0, label=1)
     pd.testing.assert_series_equal(
         detector.decision_function(shuffled), fitted(method).decision_function(test)
     )
+    train["Label"] = np.arange(2000) % 2  # a fit would leave these rows out
     np.testing.assert_array_equal(detector.decision_scores_, detector.decision_function(train))
     with pytest.raises(InputError, match="lacks 1 of them: 'b'"):
         detector.predict(test.drop(columns="b"))

@@ -53,7 +53,7 @@ def test_detect_equals_fit_then_score_equals_the_detector(tsad, plant):
     ]
 
     scores, detector = pd.read_csv("out/scores.csv"), Detector().fit(plant[:2000])
-    assert list(scores) == ["time", "score", "alarm"]
+    assert list(scores) == ["time", "score", "alarm", "threshold"]
     np.testing.assert_allclose(scores["score"], detector.decision_function(plant), rtol=1e-6)
     np.testing.assert_array_equal(scores["alarm"], detector.predict(plant))
 
@@ -80,7 +80,7 @@ def test_names_stay_text(tsad, plant):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("detect plant.csv --out out", "--train FILE or --train-rows N"),
+        ("detect plant.csv --train plant.csv --train-rows 500 --out out", "not both"),
         ("detect plant.csv --train-rows 20 --out out", "but 20 were given"),
         ("detect plant.csv --train-rows 9000 --out out", "only 5000"),
         ("detect nothing.csv --train-rows 500 --out out", "no file nothing.csv"),

@@ -33,7 +33,7 @@ from tsad_jax.runtime.fitting import Fitter, Result
 from tsad_jax.runtime.training_data import TrainingData, require_a_run
 
 _ROUNDING = 1e-6  # of float32
-_MARGIN = 1.25
+_MARGIN, _HIGHEST_RATE = 1.25, 0.4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,7 +117,10 @@ class Recipe(Validated):
         info = info.trimmed()._replace(held_out_scores=scores, held_out_mask=mask)
         model = self._model_with(state, fitter.config, data, seed, scores[mask])
         model.rules.threshold, model.seconds, model.info = threshold, fitter.seconds, info
-        opens = _opening(model, data, np.where(mask, scores, np.nan), self.false_alarm_rate)
+        rate = self.false_alarm_rate
+        if self.sigmas is not None:  # it asks for the share of the scores that lie above it
+            rate = min(float(np.mean(scores[mask] > threshold)), _HIGHEST_RATE) or None
+        opens = _opening(model, data, np.where(mask, scores, np.nan), rate)
         scale = model.memory.scale._replace(opens=opens)
         model.memory = dataclasses.replace(model.memory, scale=scale)
         return model

@@ -66,7 +66,7 @@ def test_a_shift_stays_in_alarm_and_hides_no_other_channel(fitted, plant, method
     early = plant.assign(temp=plant.temp + 5 * during(2200, 4000))
     (kind, channel, first, stop), later = found(detector, early)
     assert (kind, channel, first) == near("shift", "temp", 2200, 0)[:3] and later == DROP
-    assert 3100 < stop < 3300 and "the new level from" in detector.detect(early)["reason"][0]
+    assert 3100 < stop < 3300 and "taken as normal from" in detector.detect(early)["reason"][0]
 
 
 @tuned
@@ -186,6 +186,31 @@ def test_accepted_rows_are_normal_and_other_faults_are_not(fitted, plant, method
     detector = Detector.load(tmp_path)
     assert found(detector, seen) == found(detector, again) == [DROP]
     pd.testing.assert_series_equal(detector.decision_function(again), scores)
+
+
+def test_accepting_a_stray_cell_a_drift_or_an_exact_period_hides_nothing_else(
+    fitted, healthy, plant, tmp_path
+):
+    fitted("auto").save(tmp_path)
+    detector, stray = (
+        Detector.load(tmp_path),
+        healthy.assign(flow=healthy.flow.mask(during(2300, 2301), -9999)),
+    )
+    assert found(detector, stray) == [("anomaly", "flow", 2300, 2301)]
+    assert "is low: -9999, where" in detector.detect(stray)["reason"].item()
+    worn = healthy.assign(aux=healthy.aux + 0.003 * (MINUTE - TRAIN).clip(0))
+    detector.accept(stray).accept(worn)
+    assert found(detector, stray) == found(detector, worn) == []
+    jump = plant.assign(aux=plant.aux + 4 * during(2500, 2540))
+    assert found(detector, jump) == [near("anomaly", "aux", 2500, 2540), DROP]
+    assert found(detector.accept(plant, [plant.index[[3500, 3539]].tolist()]), plant) == []
+
+
+def test_a_huge_fault_hides_no_small_one_soon_after(fitted, healthy):
+    frame = healthy.assign(
+        temp=healthy.temp + 20 * during(3360, 3400), flow=healthy.flow - 2 * during(*FAULT)
+    )
+    assert found(fitted("auto"), frame) == [near("anomaly", "temp", 3360, 3400), DROP]
 
 
 def test_a_stopped_machine_raises_nothing(plant):

@@ -24,7 +24,7 @@ SWITCH_ROWS = 8
 _FAULT_ROWS, _STALE_ROWS = 3, 3
 _NOISE_ROWS, _NOISE_BLOCK = 2304, 128
 _LEANS_ON = 0.1  # a weight in another channel's relation
-_DRIFTED = 0.5
+_DRIFTED, _WILD = 0.5, 5.0
 _DAY, _CLOCK_JUMP = 86_400, 1800  # seconds
 
 
@@ -98,6 +98,8 @@ class CellReader:
         past: The latest standardised rows, [LAGS, C].
         unknown: Which of those cells must not be forecast from.
         faulty: Which of them had a wrong level or relation, with two rows more.
+        wild: Which of those were so far out that one row is enough to spoil a forecast.
+        excused: Which of the latest were odd, but have been accepted, [LAGS, C].
         switches: The latest evidence against each channel, for switches to be judged by, [7, C].
         squares: The latest joint forecast errors, [7].
         held: The last reading of each channel, and the other one before it, [2, C].
@@ -111,6 +113,8 @@ class CellReader:
     past: Rows
     unknown: Flags
     faulty: Flags
+    wild: Flags
+    excused: Flags
     switches: Rows
     squares: Rows
     held: Rows
@@ -127,6 +131,8 @@ class CellReader:
             past=np.zeros((LAGS, channels), np.float32),
             unknown=np.ones((LAGS, channels), bool),
             faulty=np.zeros((LAGS + _FAULT_ROWS - 1, channels), bool),
+            wild=np.zeros((LAGS + _FAULT_ROWS - 1, channels), bool),
+            excused=np.zeros((LAGS, channels), bool),
             switches=np.zeros((SWITCH_ROWS - 1, channels), np.float32),
             squares=np.zeros(SURPRISE_ROWS - 1, np.float32),
             held=np.full((2, channels), np.nan, np.float32),
@@ -172,16 +178,23 @@ class CellReader:
         evidence /= self.noise.feed(evidence).clip(1)
         explained = explained | rounded.any(axis=1) if rounded.any() else explained
         allowed, drift = np.full(count, -np.inf, np.float32), self._drift(slow, profile)[blocks]
-        for kind in accepted:
-            like, wholly = kind.likeness(views, stuck)
-            allowed[wholly] = np.maximum(allowed[wholly], kind.score)
-            cells = like[:, None] & kind.channels
-            explained |= (((evidence > UNUSUAL).any(axis=1) | stuck) & cells).any(axis=1)
-            evidence *= ~cells[:, None]
-            stuck, drift = stuck & ~cells, drift * ~(cells | wholly[:, None])
+        if accepted:
+            excused = np.zeros(rows.shape, bool)
+            for kind in accepted:
+                like, wholly = kind.likeness(views, stuck)
+                drift = drift * ~(like[:, None] & kind.channels)
+                if not kind.drift:
+                    excused |= like[:, None] & kind.channels
+                    allowed[wholly] = np.maximum(allowed[wholly], kind.score)
+            odd = excused & ((evidence > UNUSUAL).any(axis=1) | stuck)
+            explained, stuck = explained | odd.any(axis=1), stuck & ~excused
+            odd = np.concatenate([self.excused, odd])
+            self.excused = odd[-LAGS:].copy()
+            evidence *= ~excused[:, None]
+            evidence[:, FORECAST] *= ~highest(odd, LAGS)[LAGS:]
         lasting = np.maximum(evidence[:, LEVEL], evidence[:, RELATION])
         squares = np.square(evidence[:, FORECAST]) @ np.square(profile.weights)
-        evidence[:, FORECAST] *= ~self._after_faults((lasting > UNUSUAL) | stuck)
+        evidence[:, FORECAST] *= ~self._after_faults(lasting, stuck)
         squares = np.concatenate([self.squares, squares])
         self.squares, sensors = squares[count:].copy(), ~profile.switches
         moved = _most(
@@ -258,11 +271,14 @@ class CellReader:
         related = vague[LAGS:].astype(np.float32) @ leans > 0
         return np.stack([unknown, related, highest(vague, LAGS)[LAGS:]], axis=1)
 
-    def _after_faults(self, faulty: Flags) -> Flags:
+    def _after_faults(self, lasting: Rows, stuck: Flags) -> Flags:
         """The cells whose forecast has been spoilt by a fault that the other views show."""
-        faulty = np.concatenate([self.faulty, faulty])
-        kept, self.faulty = len(self.faulty), faulty[-len(self.faulty) :].copy()
-        return highest(~highest(~faulty, _FAULT_ROWS - 1), LAGS)[kept:]
+        faulty = np.concatenate([self.faulty, (lasting > UNUSUAL) | stuck])
+        wild = np.concatenate([self.wild, lasting > _WILD])
+        self.faulty, self.wild = (x[len(lasting) :].copy() for x in (faulty, wild))
+        spoilt = ~highest(~faulty, _FAULT_ROWS - 1)
+        spoilt[1:] |= wild[:-1]
+        return highest(spoilt, LAGS)[len(self.faulty) :]
 
     def _switched(self, lasting: Rows, switches: Flags) -> Rows:
         recent = np.concatenate([self.switches[:, switches], lasting[:, switches]])

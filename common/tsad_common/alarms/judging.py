@@ -1,7 +1,7 @@
 """Which rows are in alarm: the method's score, weighed by single rows and by the recent past."""
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -42,7 +42,8 @@ class Constants:
         sharp: Evidence above this places the edges of the alarms near it.
         edge: Rows with less evidence lie outside those edges.
         share: So do those with less than this share of the nearby peak.
-        sure: But evidence of a level or a relation above this is always inside.
+        sure: But evidence of a level or a relation above this is always inside. Where such
+            evidence is rare, `steady` is enough.
         ceiling: And so is that of a forecast above this.
         bridge: Evidence on both sides within this many rows covers a row.
     """
@@ -221,10 +222,11 @@ class Judge:
             plain = plain & (surprise > rule.plain_surprise)
         pressure = weighed * surprise.clip(rule.least_surprise, rule.heaviest)
         judged = ~(np.isnan(scores) | cells.stopped[:count] | (scores <= cells.allowed[:count]))
-        pressure *= judged / (scale.opens or rule.opens)
+        possible = evidence.inside & judged
+        own_peak = (score > rule.flank * peak) | (evidence.steady & evidence.quiet)
+        pressure *= (possible & own_peak) / (scale.opens or rule.opens)
 
-        opens = (pressure > 1) & (score > rule.flank * peak)
-        opens = (opens | ((plain | evidence.stuck) & (lately > 1))) & evidence.inside & judged
+        opens = (pressure > 1) | ((plain | evidence.stuck) & (lately > 1) & possible)
         # Where such evidence is rare, it is believed even if drift has raised the settled score.
         goes_on = evidence.steady & (
             lately > rule.steady_score * np.where(evidence.quiet, 1, settled)
@@ -252,16 +254,16 @@ class Judge:
 
         def bridged(x: Rows) -> Rows:
             later = highest(x, 0, min(ahead, rule.bridge))
-            return np.maximum(np.minimum(highest(x, rule.bridge), later), highest(x, 1))[now]
+            return np.minimum(highest(x, rule.bridge), later)[now]
 
         def nearby(x: Rows) -> Rows:
             return highest(x, back, min(ahead, REACH - STUCK_ROWS))[now]
 
-        def bar(peak: Rows, most: float) -> Rows:
+        def bar(peak: Rows, most: Any) -> Rows:
             return np.minimum(rule.share * peak, most * busy).clip(rule.edge)
 
-        size, peak = bridged(every), nearby(every)
+        size, peak, quiet = bridged(every), nearby(every), busy < UNUSUAL
         inside = (peak < rule.sharp) | (size > bar(peak, rule.ceiling)) | stuck[now]
-        inside |= bridged(lasting) > bar(nearby(lasting), rule.sure)
+        inside |= bridged(lasting) > bar(nearby(lasting), np.where(quiet, rule.steady, rule.sure))
         steady = highest(lasting, rule.bridge)[now] > rule.steady * busy
-        return _Evidence(stuck[now], size, inside, size > rule.plain * busy, steady, busy < UNUSUAL)
+        return _Evidence(stuck[now], size, inside, size > rule.plain * busy, steady, quiet)

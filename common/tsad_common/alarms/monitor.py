@@ -147,6 +147,8 @@ class Monitor:
                     lambda seen=seen: explain()[seen],  # type: ignore[misc]
                 )
                 events += self.notices.feed(judged, setup.legend, setup.rules.adapt, a in begins)
+                if a in begins and setup.rules.adapt:
+                    events += self.tracker.close(setup.rules, setup.legend, for_good=False)
                 events += self.tracker.feed(judged, setup.rules, setup.legend)
         return verdict, events
 

@@ -16,6 +16,7 @@ _NOISE = 0.7  # evidence below this adds next to nothing to the blame
 _STUCK_BLAME, _ONE_SIDED, _SHARPER, _FEW_ROWS = 100.0, 0.75, 0.6, 12
 _FASTER, _SLOWER, _NOISIER, _SMOOTH = 2.0, 0.4, 2.5, 2.0  # ratios of squared steps
 _PARTNERS_SHARE = 0.5
+_FAR = 1e4  # standard deviations; further out, float32 loses what was expected
 
 
 @dataclasses.dataclass
@@ -24,7 +25,8 @@ class Tally:
 
     Attributes:
         rows: How many there are.
-        values: Of the centred readings, [C].
+        seen: In how many of them each view was known, [3, C].
+        values: Of the centred readings that were, [C].
         errors: Of each view's error, [3, C].
         squares: Of its square.
         excess: Of the square of its evidence beyond noise.
@@ -37,6 +39,7 @@ class Tally:
     """
 
     rows: int
+    seen: Floats
     values: Floats
     errors: Floats
     squares: Floats
@@ -53,7 +56,16 @@ class Tally:
         """The tally of one or more rows."""
         evidence, errors = cells.evidence.astype(float), cells.errors.astype(float)
         excess = np.square((evidence - _NOISE).clip(0)) + 1e-3 * evidence
-        summed: Any = cells.rows, errors, errors**2, excess, evidence > UNUSUAL, cells.steps
+        seen = errors != 0
+        summed: Any = (
+            seen,
+            cells.rows * seen[:, LEVEL],
+            errors,
+            errors**2,
+            excess,
+            evidence > UNUSUAL,
+            cells.steps,
+        )
         sums = [x.sum(axis=0, dtype=float) for x in (*summed, cells.stuck)]
         most = evidence.max(axis=1)
         top, each = most.argmax(axis=0), np.arange(most.shape[1])
@@ -63,7 +75,7 @@ class Tally:
 
     def add(self, later: Tally) -> None:
         """Take in the rows of a `later` tally."""
-        for name in ("rows", "values", "errors", "squares", "excess", "unusual", "steps", "stuck"):
+        for name in [field.name for field in dataclasses.fields(self)][:-3]:
             setattr(self, name, getattr(self, name) + getattr(later, name))
         self.worst_row = np.where(later.worst > self.worst, later.worst_row, self.worst_row)
         self.worst = np.maximum(self.worst, later.worst)
@@ -128,12 +140,15 @@ def reason_for(tally: Tally, blame: Floats, legend: Legend) -> tuple[str, Floats
     channel, profile = int(blame.argmax()), legend.profile
     name, spread = legend.subjects[channel], float(profile.views.spread[channel])
     reach = profile.reach[:, channel] * profile.near[:, channel].clip(max=1)
-    view = RELATION if reach[RELATION] < _SHARPER * reach[LEVEL] else LEVEL
+    known = tally.seen[:, channel].clip(1)
+    related = reach[RELATION] < _SHARPER * reach[LEVEL] and 2 * known[RELATION] > known[LEVEL]
+    view = RELATION if related else LEVEL
     steps, usual = tally.steps[:, channel] / tally.rows, profile.steps[:, channel]
 
     def against(seen: float, error: float, view: int) -> tuple[str, str, str]:
         expected = seen - legend.in_units(channel, view, error)
-        expected = expected if spread else float(profile.views.middle[channel])
+        middle = float(profile.views.middle[channel])
+        expected = expected if abs(seen - middle) < _FAR * spread else middle
         side = "high" if seen > expected else "low"
         return side, legend.reading(channel, seen), legend.reading(channel, expected)
 
@@ -147,12 +162,16 @@ def reason_for(tally: Tally, blame: Floats, legend: Legend) -> tuple[str, Floats
     if tally.stuck[channel]:
         moves = f", where steps of {step(usual[0])} were expected" if usual[0] else ""
         return f"{name} is stuck at {legend.reading(channel, tally.held[channel])}{moves}", blame
-    mean = tally.errors[view, channel] / tally.rows
-    one_sided = mean**2 > _ONE_SIDED**2 * tally.squares[view, channel] / tally.rows
+    mean = tally.errors[view, channel] / known[view]
+    one_sided = mean**2 > _ONE_SIDED**2 * tally.squares[view, channel] / known[view]
     if one_sided and tally.rows >= _FEW_ROWS:
-        side, seen, expected = against(tally.values[channel] / tally.rows, mean, view)
+        side, seen, expected = against(tally.values[channel] / known[LEVEL], mean, view)
         size = abs(legend.in_units(channel, view, mean))
-        by = f" by {legend.amount(channel, size, legend.noise(channel))}" if size else ""
+        by = (
+            f" by {legend.amount(channel, size, legend.noise(channel))}"
+            if 0 < size < _FAR * spread
+            else ""
+        )
         return f"{name} is {side}{by}: {seen} on average, where {expected} was expected", blame
     if tally.rows >= _FEW_ROWS and usual[0] > 0 and (change := _change_of_pace(steps, usual)):
         lag, span = (0, "a row") if change == "is noisier" else (1, "four rows")

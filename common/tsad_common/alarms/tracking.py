@@ -19,7 +19,7 @@ Kind = Literal["anomaly", "shift", "drift", "missing"]
 EVENT_COLUMNS = ["start", "end", "peak", "severity", "channels", "kind", "reason"]
 _CHANNELS_BLAMED, _LEAST_BLAME = 5, 1 / 3
 _SETTLED_ROWS, _ROWS_TO_OWN, _MOST_OPEN = 96, 3, 4
-_OPENS_BESIDE, _GOES_ON_BESIDE, _NEARLY = 2.5, 1.5, 0.9
+_OPENS_BESIDE, _GOES_ON_BESIDE, _NEARLY = 2.5, 1.5, 0.96
 
 
 @dataclasses.dataclass
@@ -147,10 +147,10 @@ class Tracker:
         self.rows += len(rows.alarms)
         return over + self._close_before(self.rows, rules, legend)
 
-    def close(self, rules: AlarmRules, legend: Legend) -> list[Event]:
-        """End the open events, and return those that lasted long enough."""
+    def close(self, rules: AlarmRules, legend: Legend, for_good: bool = True) -> list[Event]:
+        """End the open events, `for_good` or at a gap, and return those that lasted long enough."""
         ending, self.growing = self.growing, []
-        return _finished(ending, rules, legend, cut_short=True)
+        return _finished(ending, rules, legend, cut_short=for_good)
 
     def _close_before(self, row: int, rules: AlarmRules, legend: Legend) -> list[Event]:
         ending = [x for x in self.growing if row - x.event.stop > rules.merge_gap]
@@ -246,7 +246,7 @@ def _finished(
             event.blame = blame if rules.adapt else event.blame
         shifts = rules.adapt and not (growing.tally and growing.tally.stuck.any())
         if shifts and not cut_short and rows >= _NEARLY * HOLD_ROWS:
-            event.kind, event.reason = "shift", f"{event.reason}; the new level from {event.end}"
+            event.kind, event.reason = "shift", f"{event.reason}; taken as normal from {event.end}"
         elif shifts and cut_short and rows >= _SETTLED_ROWS:
             event.kind, event.reason = "shift", f"{event.reason}; it has not gone back"
         events += [event] * (rows >= rules.min_duration)

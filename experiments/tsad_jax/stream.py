@@ -168,13 +168,14 @@ class Stream:
             "waiting": self._waiting,
             "done": self._done,
             "last_results": self._last_results,
-            "monitor": as_plain(self._monitor),
             "resampler": vars(self._resampler.memory),
             "notes": self.notes,
             "events": [dataclasses.asdict(event) for event in self._events],
         }
         arrays = {"rows": self._rows, "starts": self._starts, "last": self._last}
         arrays |= {"silent": self._silent, "ages": self._silences.ages}
+        # As bytes, since NumPy's text takes four for each character
+        arrays["monitor"] = np.array(json.dumps(as_plain(self._monitor), default=_encoded).encode())
         arrays |= {"slots": self._slots, "own": self._own, "first_times": self._first_times}
         arrays |= vars(self._replays) | {"clock": self._clock, "unplaced": self._unplaced}
         arrays |= {"counter_carry": self._rates.carry, "counter_row": self._rates.row}
@@ -200,7 +201,8 @@ class Stream:
             if notes["format_version"] == 1:
                 _from_format_1(notes, saved, stream._monitor)
             elif notes["format_version"] == FORMAT_VERSION:
-                stream._monitor = from_plain(notes["monitor"], Monitor)
+                monitor = json.loads(saved["monitor"].item(), object_hook=_decoded)
+                stream._monitor = from_plain(monitor, Monitor)
         except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
             raise InputError(f"{path} is not a stream's state, or it is damaged.") from error
         if notes["format_version"] > FORMAT_VERSION:

@@ -246,7 +246,8 @@ class CellReader:
         same = (rows == earlier) & profile.live & ~unknown
         stuck, rounded = np.zeros((2, *rows.shape), bool)
         held, still = np.stack([rows[-1], earlier[-1]]), np.zeros_like(self.still)
-        if len(some := np.flatnonzero(same.any(axis=0))):
+        # Two equal readings are common and mean nothing, unless the piece's edge may hide more.
+        if len(some := np.flatnonzero((same[1:] & same[:-1]).any(axis=0) | same[0] | same[-1])):
             ages = lasted(same[:, some], self.still[some])
             still[some] = ages[-1].clip(max=STUCK_ROWS)
             history = np.concatenate([self.held[1:, some], earlier[:, some]])
@@ -276,11 +277,15 @@ class CellReader:
         faulty = np.concatenate([self.faulty, (lasting > UNUSUAL) | stuck])
         wild = np.concatenate([self.wild, lasting > _WILD])
         self.faulty, self.wild = (x[len(lasting) :].copy() for x in (faulty, wild))
+        if not faulty.any():
+            return faulty[len(self.faulty) :]
         spoilt = ~highest(~faulty, _FAULT_ROWS - 1)
         spoilt[1:] |= wild[:-1]
         return highest(spoilt, LAGS)[len(self.faulty) :]
 
     def _switched(self, lasting: Rows, switches: Flags) -> Rows:
+        if not switches.any():
+            return np.zeros(len(lasting), np.float32)
         recent = np.concatenate([self.switches[:, switches], lasting[:, switches]])
         self.switches[:, switches] = recent[len(lasting) :]
         least = np.minimum.reduce([recent[i : i + len(lasting)] for i in range(SWITCH_ROWS)])

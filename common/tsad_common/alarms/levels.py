@@ -14,7 +14,7 @@ HOLD_ROWS = 1000
 BLOCK = 16
 _BACK = 0.3  # a view is back once it is within this share of the furthest that it went
 _DAMPING, _SLOPE_GAIN, _CALMING = 0.97, 0.6, 0.5
-_NEAR_HOME = 3.0  # tolerances
+_NEAR_HOME = 1.3
 _MEMORY = 0.06  # the weight of the latest block in a long mean
 
 
@@ -94,9 +94,9 @@ class Levels:
         error = np.where(seen, error, 0)
         distance = np.abs(error)
         far = distance > np.maximum(habits.tolerance, _BACK * self.furthest)
-        home = far & (np.abs(mean) < habits.home)
         # After a long drift, a jump to the training level is a fault like any other.
-        home &= np.abs(self.level - self.steps) < _NEAR_HOME * habits.tolerance
+        usual = (np.abs(mean) < habits.home) & (np.abs(self.level - self.steps) < _NEAR_HOME)
+        home = far & usual.all(axis=-2, keepdims=True)
         if home.any():
             self.slope, self.trend = self.slope * ~home, self.trend * ~home
             self.level, self.steps = np.where(home, mean, self.level), self.steps * ~home

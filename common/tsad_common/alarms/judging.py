@@ -52,12 +52,12 @@ class Constants:
     lowest: float = 0.85
     least_surprise: float = 0.7
     evidence_power: float = 0.6
-    heaviest: float = 3.0
+    heaviest: float = 2.5
     misled: float = 0.6
     drifting: float = 0.8
     drift_power: float = 4.0
     flank: float = 0.3
-    plain: float = 2.0
+    plain: float = 2.5
     plain_surprise: float = 1.5
     steady: float = 1.5
     steady_score: float = 1.3
@@ -66,7 +66,7 @@ class Constants:
     share: float = 0.3
     sure: float = 2.5
     ceiling: float = 5.0
-    bridge: int = 16
+    bridge: int = 12
 
 
 class Scale(NamedTuple):

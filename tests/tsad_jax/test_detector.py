@@ -56,7 +56,7 @@ def test_an_open_stream_follows_the_threshold_and_keeps_its_model(frame):
     detector, rows = Detector("pca").fit(frame(500)), frame(50, 1)
     stream, expected = detector.stream(), detector.decision_function(rows)
     detector.set_params(merge_gap=7).threshold_ = -1
-    assert stream.tracker.rules.merge_gap == 7
+    assert stream._model.setup.rules.merge_gap == 7
     detector.fit(5 * frame(500, 2))
     np.testing.assert_allclose(np.r_[stream.update(rows), stream.flush()], expected, rtol=1e-5)
     assert stream.events[["start", "end"]].to_numpy().tolist() == [[0, 49]]
@@ -84,8 +84,9 @@ def test_alarm_rules_and_labelled_validation_data(frame, tmp_path):
     assert len(detector.detect(test)) < 4
     assert len(detector.tune_threshold(test).detect(test)) >= 3
     detector.set_params(min_duration=30, merge_gap=400).save(tmp_path)
-    (event,) = Detector.load(tmp_path).detect(test[:1100]).itertuples()
-    assert event.end == 760
+    for adapt, ends in ((True, (760, 761)), (False, (760,))):  # an adapted edge may lag by a row
+        (event,) = Detector.load(tmp_path).set_params(adapt=adapt).detect(test[:1100]).itertuples()
+        assert event.end in ends
 
 
 @pytest.mark.parametrize(

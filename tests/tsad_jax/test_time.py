@@ -287,9 +287,11 @@ def test_a_run_too_short_is_not_judged_unless_it_is_wild(pump, method, watch, ts
     with pytest.warns(UserWarning, match="20 rows.*not judged"):
         scores = detector.decision_function(rows)
     assert np.flatnonzero(scores.isna()).tolist() == list(range(300, 310))
-    (event,) = detector.detect(rows).itertuples()
+    events = detector.detect(rows)
+    assert events.query("kind == 'missing'")["end"].tolist() == list(rows.index[[300, 310, 320]])
+    (event,) = events.query("kind != 'missing'").itertuples()
     assert (event.start, event.end, event.channels) == (rows.index[310], rows.index[319], ["flow"])
-    assert "1 event" in report.render("", detector.examine(rows))
+    assert "4 events" in report.render("", detector.examine(rows))
     assert_streams_as_a_batch(detector, rows, tmp_path)
     assert watch(detector, rows)[1]["score"].isna().sum() == 10
     rows.assign(label=(rows["flow"] > 100).astype(int)).to_csv("a.csv")

@@ -75,7 +75,7 @@ def test_edited_results_are_the_users_and_other_files_stay(tsad, plant, refused)
     assert Path("out/sensors.csv").read_text() == "my own\n"
     assert not Path("out/report.html").exists()
     refused("demo --out out", "out/sensors.csv")
-    place("out/events.csv", Path("out/events.csv").read_text().replace("current", "voltage"))
+    place("out/events.csv", Path("out/events.csv").read_text().replace("anomaly", "checked"))
     refused(DETECT, "out/events.csv")
 
 

@@ -11,7 +11,7 @@ from tsad_common.alarms.accepted import Accepted
 from tsad_common.alarms.filters import Flags, Following, highest, lasted
 from tsad_common.alarms.levels import Levels
 from tsad_common.alarms.profile import STEP_LAGS, SURPRISE_ROWS, Profile, joint_surprise
-from tsad_common.alarms.rounding import looks_rounded
+from tsad_common.alarms.rounding import looks_rounded, round_cells
 from tsad_common.alarms.stuck import LIVE_ROWS, STUCK_ROWS
 from tsad_common.alarms.views import FORECAST, LAGS, LEVEL, RELATION, Rows
 
@@ -24,7 +24,7 @@ SWITCH_ROWS = 8
 _FAULT_ROWS, _STALE_ROWS = 3, 3
 _NOISE_ROWS, _NOISE_BLOCK = 2304, 128
 _LEANS_ON = 0.1  # a weight in another channel's relation
-_DRIFTED = 0.5
+_DRIFTED, _WILD = 0.5, 5.0
 _DAY, _CLOCK_JUMP = 86_400, 1800  # seconds
 
 
@@ -98,6 +98,8 @@ class CellReader:
         past: The latest standardised rows, [LAGS, C].
         unknown: Which of those cells must not be forecast from.
         faulty: Which of them had a wrong level or relation, with two rows more.
+        wild: Which of those were so far out that one row is enough to spoil a forecast.
+        excused: Which of the latest were odd, but have been accepted, [LAGS, C].
         switches: The latest evidence against each channel, for switches to be judged by, [7, C].
         squares: The latest joint forecast errors, [7].
         held: The last reading of each channel, and the other one before it, [2, C].
@@ -111,6 +113,8 @@ class CellReader:
     past: Rows
     unknown: Flags
     faulty: Flags
+    wild: Flags
+    excused: Flags
     switches: Rows
     squares: Rows
     held: Rows
@@ -127,6 +131,8 @@ class CellReader:
             past=np.zeros((LAGS, channels), np.float32),
             unknown=np.ones((LAGS, channels), bool),
             faulty=np.zeros((LAGS + _FAULT_ROWS - 1, channels), bool),
+            wild=np.zeros((LAGS + _FAULT_ROWS - 1, channels), bool),
+            excused=np.zeros((LAGS, channels), bool),
             switches=np.zeros((SWITCH_ROWS - 1, channels), np.float32),
             squares=np.zeros(SURPRISE_ROWS - 1, np.float32),
             held=np.full((2, channels), np.nan, np.float32),
@@ -158,7 +164,8 @@ class CellReader:
         views = profile.views.residuals(z)
         views -= profile.middle
         views /= profile.reach
-        hidden = self._hidden(unknown, rounded, profile)
+        coarse = rounded | round_cells(rows, centre, profile.rounding, profile.fine)
+        hidden = self._hidden(unknown, coarse, profile)
         if hidden is not None:
             views[hidden] = np.nan
 
@@ -169,20 +176,25 @@ class CellReader:
         if hidden is not None:
             views[hidden] = errors[hidden] = evidence[hidden] = 0
         evidence /= self.noise.feed(evidence).clip(1)
-        if rounded.any():
-            explained = explained | rounded.any(axis=1)
+        explained = explained | rounded.any(axis=1) if rounded.any() else explained
+        allowed, drift = np.full(count, -np.inf, np.float32), self._drift(slow, profile)[blocks]
+        if accepted:
+            excused = np.zeros(rows.shape, bool)
+            for kind in accepted:
+                like, wholly = kind.likeness(views, stuck)
+                drift = drift * ~(like[:, None] & kind.channels)
+                if not kind.drift:
+                    excused |= like[:, None] & kind.channels
+                    allowed[wholly] = np.maximum(allowed[wholly], kind.score)
+            odd = excused & ((evidence > UNUSUAL).any(axis=1) | stuck)
+            explained, stuck = explained | odd.any(axis=1), stuck & ~excused
+            odd = np.concatenate([self.excused, odd])
+            self.excused = odd[-LAGS:].copy()
+            evidence *= ~excused[:, None]
+            evidence[:, FORECAST] *= ~highest(odd, LAGS)[LAGS:]
         lasting = np.maximum(evidence[:, LEVEL], evidence[:, RELATION])
         squares = np.square(evidence[:, FORECAST]) @ np.square(profile.weights)
-        evidence[:, FORECAST] *= ~self._after_faults((lasting > UNUSUAL) | stuck)
-
-        allowed, drift = np.full(count, -np.inf, np.float32), self._drift(slow, profile)[blocks]
-        for box in accepted:
-            inside = box.holds(views, stuck)
-            allowed[inside] = np.maximum(allowed[inside], box.score)
-            odd = (evidence[inside] > UNUSUAL).any(axis=(1, 2)) | stuck[inside].any(axis=1)
-            explained[inside] |= odd
-            evidence[inside] = lasting[inside] = squares[inside] = stuck[inside] = 0
-            drift[inside] = 0
+        evidence[:, FORECAST] *= ~self._after_faults(lasting, stuck)
         squares = np.concatenate([self.squares, squares])
         self.squares, sensors = squares[count:].copy(), ~profile.switches
         moved = _most(
@@ -259,11 +271,14 @@ class CellReader:
         related = vague[LAGS:].astype(np.float32) @ leans > 0
         return np.stack([unknown, related, highest(vague, LAGS)[LAGS:]], axis=1)
 
-    def _after_faults(self, faulty: Flags) -> Flags:
+    def _after_faults(self, lasting: Rows, stuck: Flags) -> Flags:
         """The cells whose forecast has been spoilt by a fault that the other views show."""
-        faulty = np.concatenate([self.faulty, faulty])
-        kept, self.faulty = len(self.faulty), faulty[-len(self.faulty) :].copy()
-        return highest(~highest(~faulty, _FAULT_ROWS - 1), LAGS)[kept:]
+        faulty = np.concatenate([self.faulty, (lasting > UNUSUAL) | stuck])
+        wild = np.concatenate([self.wild, lasting > _WILD])
+        self.faulty, self.wild = (x[len(lasting) :].copy() for x in (faulty, wild))
+        spoilt = ~highest(~faulty, _FAULT_ROWS - 1)
+        spoilt[1:] |= wild[:-1]
+        return highest(spoilt, LAGS)[len(self.faulty) :]
 
     def _switched(self, lasting: Rows, switches: Flags) -> Rows:
         recent = np.concatenate([self.switches[:, switches], lasting[:, switches]])

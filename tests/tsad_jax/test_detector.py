@@ -84,9 +84,9 @@ def test_alarm_rules_and_labelled_validation_data(frame, tmp_path):
     assert len(detector.detect(test)) < 4
     assert len(detector.tune_threshold(test).detect(test)) >= 3
     detector.set_params(min_duration=30, merge_gap=400).save(tmp_path)
-    for adapt, ends in ((True, (760, 761)), (False, (760,))):  # an adapted edge may lag by a row
+    for adapt in (True, False):
         (event,) = Detector.load(tmp_path).set_params(adapt=adapt).detect(test[:1100]).itertuples()
-        assert event.end in ends
+        assert event.end == 760
 
 
 @pytest.mark.parametrize(

@@ -376,4 +376,4 @@ def _timing(
 def require_a_run(lengths: Sequence[int], needed: int, purpose: str) -> None:
     """Refuse runs of which none is long enough for `purpose`."""
     note = f" (in one of {len(lengths)} runs; gaps in time over max-gap end a run)"
-    require_rows(max(lengths), needed, purpose + note if len(lengths) > 1 else purpose)
+    require_rows(max(lengths, default=0), needed, purpose + note if len(lengths) > 1 else purpose)

@@ -49,14 +49,14 @@ def test_epochs_are_utc_and_times_without_dates_have_no_clock():
 
 
 @pytest.mark.parametrize("piece", [1, 37])
-def test_the_grid_has_one_clock_in_batch_and_live(pump, piece, tmp_path):
+def test_the_grid_has_one_clock_in_batch_and_live(pump, piece, tmp_path, monkeypatch):
     detector = Detector("pca").fit(pump().assign(more=lambda x: x["aux"] ** 2))
     index = times("2024-03-31 01:00", 120, "1min")
     frame = pump(range(120)).assign(more=9.0).set_axis(index).drop(index[[20, 21, 22, 90]])
     model = detector.model_
     np.testing.assert_array_equal(model.clean(model.table(frame))[1].clock, seconds(index))
 
-    model.needs_clock = True
+    monkeypatch.setattr(type(model), "needs_clock", True)
     stream = detector.stream()
     for start in range(0, len(frame), piece):
         stream.update(frame[start : start + piece])

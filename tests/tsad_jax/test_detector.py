@@ -55,7 +55,7 @@ def test_other_seeds_rates_and_lengths_trace_nothing_again(frame, monkeypatch):
 def test_an_open_stream_follows_the_threshold_and_keeps_its_model(frame):
     detector, rows = Detector("pca").fit(frame(500)), frame(50, 1)
     stream, expected = detector.stream(), detector.decision_function(rows)
-    detector.set_params(merge_gap=7).threshold_ = -1
+    detector.set_params(merge_gap=7, adapt=False).threshold_ = -1
     assert stream._model.setup.rules.merge_gap == 7
     detector.fit(5 * frame(500, 2))
     np.testing.assert_allclose(np.r_[stream.update(rows), stream.flush()], expected, rtol=1e-5)

@@ -26,6 +26,7 @@ def detector(frame):
 
 def test_any_length_scores_without_compiling_and_blocks_join_exactly(detector, frame, monkeypatch):
     long = frame(70_000, 1)
+    detector.explain(long[:500])  # a fit compiles only `score`; this compiles on first use
     monkeypatch.setattr("tsad_jax.runtime.programs.Program", None)
     scores, after = detector.decision_function(long), detector.config_.context.after
     assert detector.decision_function(long[:96]).shape == (96,)

@@ -26,6 +26,7 @@ def detector(frame):
 
 def test_any_length_scores_without_compiling_and_blocks_join_exactly(detector, frame, monkeypatch):
     long = frame(70_000, 1)
+    detector.explain(long[:500])  # a fit compiles only `score`; this compiles on first use
     monkeypatch.setattr("tsad_jax.runtime.programs.Program", None)
     scores, after = detector.decision_function(long), detector.config_.context.after
     assert detector.decision_function(long[:96]).shape == (96,)
@@ -55,8 +56,8 @@ def test_other_seeds_rates_and_lengths_trace_nothing_again(frame, monkeypatch):
 def test_an_open_stream_follows_the_threshold_and_keeps_its_model(frame):
     detector, rows = Detector("pca").fit(frame(500)), frame(50, 1)
     stream, expected = detector.stream(), detector.decision_function(rows)
-    detector.set_params(merge_gap=7).threshold_ = -1
-    assert stream.tracker.rules.merge_gap == 7
+    detector.set_params(merge_gap=7, adapt=False).threshold_ = -1
+    assert stream._model.setup.rules.merge_gap == 7
     detector.fit(5 * frame(500, 2))
     np.testing.assert_allclose(np.r_[stream.update(rows), stream.flush()], expected, rtol=1e-5)
     assert stream.events[["start", "end"]].to_numpy().tolist() == [[0, 49]]
@@ -84,8 +85,9 @@ def test_alarm_rules_and_labelled_validation_data(frame, tmp_path):
     assert len(detector.detect(test)) < 4
     assert len(detector.tune_threshold(test).detect(test)) >= 3
     detector.set_params(min_duration=30, merge_gap=400).save(tmp_path)
-    (event,) = Detector.load(tmp_path).detect(test[:1100]).itertuples()
-    assert event.end == 760
+    for adapt in (True, False):
+        (event,) = Detector.load(tmp_path).set_params(adapt=adapt).detect(test[:1100]).itertuples()
+        assert event.end == 760
 
 
 @pytest.mark.parametrize(

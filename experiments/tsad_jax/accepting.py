@@ -40,7 +40,7 @@ def with_accepted(model: FittedModel, data: Any, periods: Sequence[Period | str]
         kinds = kinds + found
     if len(kinds) > _MOST_KINDS:
         raise InputError(
-            f"A model keeps at most {_MOST_KINDS} kinds of accepted row, and this makes {len(kinds)}. "
+            f"A model keeps at most {_MOST_KINDS} kinds of accepted row, not {len(kinds)}. "
             "Fit again, with these rows among the training rows."
         )
     if len(kinds) == len(model.memory.accepted):

@@ -206,6 +206,11 @@ def test_accepting_a_stray_cell_a_drift_or_an_exact_period_hides_nothing_else(
     assert found(detector.accept(plant, [plant.index[[3500, 3539]].tolist()]), plant) == []
 
 
+def test_stray_cells_that_recur_hide_no_fault(fitted, plant):
+    frame = plant.assign(flow=plant.flow.mask((MINUTE % 100 == 50) & (MINUTE < 3400), -9999))
+    assert found(fitted("auto"), frame)[-1] == DROP
+
+
 def test_a_huge_fault_hides_no_small_one_soon_after(fitted, healthy):
     frame = healthy.assign(
         temp=healthy.temp + 20 * during(3360, 3400), flow=healthy.flow - 2 * during(*FAULT)

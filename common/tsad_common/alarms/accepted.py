@@ -21,7 +21,7 @@ class Accepted:
         high: The largest.
         stuck: Which channels may stand still, [C].
         score: The highest score that such rows may have.
-        drift: Whether only their drift was accepted. A sudden jump to such a level is still a fault.
+        drift: Whether only their drift was accepted. A jump to such a level is still a fault.
     """
 
     low: Rows
@@ -54,7 +54,7 @@ class Accepted:
 
 
 def kinds_of(views: Rows) -> NDArray[np.int_]:
-    """A number for each row [N], by the place, side and rough size of its largest level or relation.
+    """A number for each row [N], by the place, side and size of its largest level or relation.
 
     It is 0 where none stands out. One set of bounds around rows of several kinds would take in
     everything between them.

@@ -24,7 +24,7 @@ SWITCH_ROWS = 8
 _FAULT_ROWS, _STALE_ROWS = 3, 3
 _NOISE_ROWS, _NOISE_BLOCK = 2304, 128
 _LEANS_ON = 0.1  # a weight in another channel's relation
-_DRIFTED, _WILD = 0.5, 5.0
+_DRIFTED, _WILD, _STRAY = 0.5, 5.0, 7.0
 _DAY, _CLOCK_JUMP = 86_400, 1800  # seconds
 
 
@@ -106,6 +106,8 @@ class CellReader:
         still: For how many rows that reading has been repeated, [C].
         quiet: For how many rows each channel has been silent, [C].
         clock: The last row's local time.
+        top: The most evidence from a level in that row.
+        sound: How many rows ago the last stray reading was.
     """
 
     levels: Levels
@@ -121,6 +123,8 @@ class CellReader:
     still: NDArray[np.int32]
     quiet: NDArray[np.int32]
     clock: float = np.nan
+    top: float = 0.0
+    sound: int = LAGS + 1
 
     @classmethod
     def fresh(cls, channels: int) -> Self:
@@ -175,7 +179,7 @@ class CellReader:
         np.minimum(evidence, np.abs(views) / profile.near.clip(max=1), out=evidence)
         if hidden is not None:
             views[hidden] = errors[hidden] = evidence[hidden] = 0
-        evidence /= self.noise.feed(evidence).clip(1)
+        evidence /= self.noise.feed(self._without_strays(evidence)).clip(1)
         explained = explained | rounded.any(axis=1) if rounded.any() else explained
         allowed, drift = np.full(count, -np.inf, np.float32), self._drift(slow, profile)[blocks]
         if accepted:
@@ -272,6 +276,15 @@ class CellReader:
         related = vague[LAGS:].astype(np.float32) @ leans > 0
         return np.stack([unknown, related, highest(vague, LAGS)[LAGS:]], axis=1)
 
+    def _without_strays(self, evidence: Rows) -> Rows:
+        """Stray readings that recur must not pass for noise, or they would hide every fault."""
+        top = _most(evidence[:, LEVEL], np.ones(evidence.shape[2], bool))
+        sound = lasted(~strays(np.append(np.float32([self.top]), top))[1:], self.sound)
+        self.top, self.sound = float(top[-1]), min(int(sound[-1]), LAGS + 1)
+        if sound.min() > LAGS:
+            return evidence
+        return evidence * (sound[:, None] > np.array([0, 0, LAGS]))[:, :, None]
+
     def _after_faults(self, lasting: Rows, stuck: Flags) -> Flags:
         """The cells whose forecast has been spoilt by a fault that the other views show."""
         faulty = np.concatenate([self.faulty, (lasting > UNUSUAL) | stuck])
@@ -294,6 +307,11 @@ class CellReader:
     @staticmethod
     def _drift(slow: Rows, profile: Profile) -> Rows:
         return slow[:, LEVEL] * ~profile.switches / (profile.wander[LEVEL] + _DRIFTED)
+
+
+def strays(evidence: Rows) -> Flags:
+    """The rows at which the `evidence` [N] leaps from next to nothing to far out of range."""
+    return (evidence > _STRAY) & (np.append(evidence[:1], evidence[:-1]) < _WILD)
 
 
 def recurring_peaks(usual: Any) -> Following:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tsad_common.alarms.cells import SWITCH_ROWS, UNUSUAL, Cells, recurring_peaks
+from tsad_common.alarms.cells import SWITCH_ROWS, UNUSUAL, Cells, recurring_peaks, strays
 from tsad_common.alarms.filters import Flags, Following, highest, lasted
 from tsad_common.alarms.levels import HOLD_ROWS
 from tsad_common.alarms.profile import SURPRISE_ROWS
@@ -34,9 +34,10 @@ class Constants:
         misled: What a score counts for near filled or accepted rows.
         drifting: What it counts for at least, while levels are drifting.
         drift_power: The exponent of that drift's growth, by which the score is divided.
+        backs: A score below the unadapted threshold needs this much evidence, or a plain surprise.
         flank: Scores under this share of the recent peak belong to that peak, and open nothing.
         plain: Evidence above this needs only a score above the threshold, unadapted.
-        plain_surprise: Provided that the surprise is above this.
+        plain_surprise: Provided that the surprise is above this, or the evidence above `ceiling`.
         steady: An open alarm goes on while a level or a relation gives this much evidence.
         steady_score: Provided that the score is above this.
         sharp: Evidence above this places the edges of the alarms near it.
@@ -49,13 +50,14 @@ class Constants:
     """
 
     opens: float = 1.1
-    lowest: float = 0.85
+    lowest: float = 0.7
     least_surprise: float = 0.7
     evidence_power: float = 0.6
     heaviest: float = 2.5
     misled: float = 0.6
     drifting: float = 0.8
     drift_power: float = 4.0
+    backs: float = 1.5
     flank: float = 0.3
     plain: float = 2.5
     plain_surprise: float = 1.5
@@ -129,6 +131,7 @@ class _Evidence(NamedTuple):
     plain: Flags
     steady: Flags
     quiet: Flags
+    glaring: Flags
 
 
 @dataclasses.dataclass
@@ -219,18 +222,18 @@ class Judge:
             usually = self.surprise.feed(cells.surprise[:count] / surprises[0]).clip(1)
             surprise = highest(cells.surprise, 0, min(ahead, SURPRISE_ROWS))[:count]
             surprise = surprise / surprises[1] / usually
-            plain = plain & (surprise > rule.plain_surprise)
+            plain = plain & ((surprise > rule.plain_surprise) | evidence.glaring)
         pressure = weighed * surprise.clip(rule.least_surprise, rule.heaviest)
         judged = ~(np.isnan(scores) | cells.stopped[:count] | (scores <= cells.allowed[:count]))
         possible = evidence.inside & judged
         own_peak = (score > rule.flank * peak) | (evidence.steady & evidence.quiet)
-        pressure *= (possible & own_peak) / (scale.opens or rule.opens)
+        backed = (score > 1) | (evidence.size > rule.backs) | (surprise > rule.plain_surprise)
+        pressure *= (possible & own_peak & backed) / (scale.opens or rule.opens)
 
         opens = (pressure > 1) | ((plain | evidence.stuck) & (lately > 1) & possible)
         # Where such evidence is rare, it is believed even if drift has raised the settled score.
-        goes_on = evidence.steady & (
-            lately > rule.steady_score * np.where(evidence.quiet, 1, settled)
-        )
+        enough = np.where(evidence.quiet & evidence.plain, 1, rule.steady_score * settled)
+        goes_on = evidence.steady & (lately > enough)
         age, since = lasted((goes_on & judged) | opens, self.age), lasted(~opens, self.since)
         alarms = opens | ((since < age) & (age <= HOLD_ROWS) & evidence.inside)
 
@@ -248,7 +251,8 @@ class Judge:
         """A stuck sensor or a wrong switch counts from its first row, if the method looks ahead."""
         stuck = highest(signs.stuck, 0, min(ahead, STUCK_ROWS - 1))
         lasting = np.maximum(signs.lasting, highest(signs.switched, 0, min(ahead, SWITCH_ROWS - 1)))
-        busy = self.busy.feed(np.maximum(lasting, signs.fleeting)[now]).clip(1)
+        sound = np.maximum(lasting, signs.fleeting) * ~strays(lasting)
+        busy = self.busy.feed(sound[now]).clip(1)
         lasting = np.maximum(lasting, np.float32(_STUCK_EVIDENCE) * stuck)
         every = np.maximum(lasting, signs.fleeting)
 
@@ -266,4 +270,5 @@ class Judge:
         inside = (peak < rule.sharp) | (size > bar(peak, rule.ceiling)) | stuck[now]
         inside |= bridged(lasting) > bar(nearby(lasting), np.where(quiet, rule.steady, rule.sure))
         steady = highest(lasting, rule.bridge)[now] > rule.steady * busy
-        return _Evidence(stuck[now], size, inside, size > rule.plain * busy, steady, quiet)
+        glaring = quiet & (lasting[now] > rule.ceiling)
+        return _Evidence(stuck[now], size, inside, size > rule.plain * busy, steady, quiet, glaring)

@@ -18,7 +18,7 @@ STEP_LAGS = 1, 4
 
 _PARTS, _CELLS_LEARNT, _FEWEST_ROWS_LEARNT = 8, 1 << 19, 4096
 _QUICK_GAIN, _SLOW_GAIN, _QUICK_IF_WITHIN = 0.5, 0.12, (1.1, 1.4, 1.4)
-_ROAMING, _STEADY_TREND, _FORECAST_SLACK = 1.5, 0.95, 1.5
+_ROAMING, _TRENDING, _STEADY_TREND, _FORECAST_SLACK = 1.5, 0.7, 0.95, 1.5
 _LEAST_REACH, _LEAST_SPREAD = 0.1, 0.03  # in standard deviations of the channel
 _LEAST_NEAR, _LEAST_WANDER, _LEAST_TOLERANCE, _TOLERANCE = 0.2, 0.1, 0.6, 1.5  # in reaches
 _SURPRISE_QUANTILE, _SURPRISE_MARGIN = 0.98, 0.5
@@ -164,5 +164,5 @@ def _followed(u: Rows, least: Rows) -> tuple[Habits, Rows, Rows, Rows]:
     time, path = np.linspace(-1, 1, len(levels)), levels[:, 0] - levels[:, 0].mean(axis=0)
     along = np.tensordot(time, path, 1) ** 2
     trends = along > _STEADY_TREND**2 * np.square(time).sum() * np.square(path).sum(axis=0)
-    roams = np.where(trends, wander + _LEAST_WANDER, _ROAMING * (wander + _LEAST_WANDER))
+    roams = np.where(trends, _TRENDING, _ROAMING) * (wander + _LEAST_WANDER)
     return Habits(gain, tolerance, np.minimum(tolerance, home)), near, wander + _LEAST_WANDER, roams

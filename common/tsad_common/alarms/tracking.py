@@ -18,7 +18,7 @@ Kind = Literal["anomaly", "shift", "drift", "missing"]
 
 EVENT_COLUMNS = ["start", "end", "peak", "severity", "channels", "kind", "reason"]
 _CHANNELS_BLAMED, _LEAST_BLAME = 5, 1 / 3
-_SETTLED_ROWS, _ROWS_TO_OWN, _MOST_OPEN = 96, 3, 4
+_SETTLED_ROWS, _STILL_ON, _ROWS_TO_OWN, _MOST_OPEN = 96, 20, 3, 4
 _OPENS_BESIDE, _GOES_ON_BESIDE, _NEARLY = 2.5, 1.5, 0.96
 
 
@@ -150,7 +150,10 @@ class Tracker:
     def close(self, rules: AlarmRules, legend: Legend, for_good: bool = True) -> list[Event]:
         """End the open events, `for_good` or at a gap, and return those that lasted long enough."""
         ending, self.growing = self.growing, []
-        return _finished(ending, rules, legend, cut_short=for_good)
+        on = [for_good and self.rows - x.event.stop <= _STILL_ON for x in ending]
+        return [
+            e for x, own in zip(ending, on, strict=True) for e in _finished([x], rules, legend, own)
+        ]
 
     def _close_before(self, row: int, rules: AlarmRules, legend: Legend) -> list[Event]:
         ending = [x for x in self.growing if row - x.event.stop > rules.merge_gap]

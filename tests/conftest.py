@@ -38,6 +38,7 @@ set_for_jax(jax_numpy_rank_promotion="raise", jax_traceback_in_locations_limit=0
 # Each worker takes a whole file at a time. With the long ones first, the workers end together.
 LONGEST = ["test_contract", "test_manual", "test_user_cases", "test_variants", "test_commands"]
 LONGEST += ["test_released", "test_time", "test_training", "test_fitting", "test_behaviour"]
+LONGEST += ["test_alarms"]
 
 
 def pytest_configure(config):

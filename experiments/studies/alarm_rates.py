@@ -9,7 +9,8 @@ from tsad_jax.synthetic import Plant
 
 def alarm_rate(method: str, train_rows: int, seed: int) -> float:
     plant = Plant(9, regimes=1, seed=seed)
-    detector = Detector(method, seed=seed, false_alarm_rate=0.01).fit(plant.record(train_rows))
+    detector = Detector(method, seed=seed, false_alarm_rate=0.01, adapt=False)
+    detector.fit(plant.record(train_rows))
     return 100 * detector.predict(plant.record(20_000, run=1)).mean()
 
 

@@ -123,7 +123,17 @@ class Verdict(NamedTuple):
 
 
 class _Evidence(NamedTuple):
-    """What the cells around each row say of it, each [N]."""
+    """What the cells around each row say of it, each [N].
+
+    Attributes:
+        stuck: Whether a sensor is stuck.
+        size: The most evidence of any view, with short lulls bridged.
+        inside: Whether the row lies inside the edges of any strong evidence near it.
+        plain: Whether that evidence is plain.
+        steady: Whether a level or a relation has just been wrong.
+        quiet: Whether evidence has lately been rare.
+        glaring: Whether it has, and a level or a relation is now far out.
+    """
 
     stuck: Flags
     size: Rows
@@ -217,6 +227,8 @@ class Judge:
         most = np.where(misled, rule.misled, np.maximum(weighed / growth, rule.drifting))
         weighed = np.minimum(weighed, most)
         weighed *= evidence.size.clip(1, rule.heaviest) ** rule.evidence_power
+
+        # Single rows weigh it.
         surprise, plain = np.ones(count, np.float32), evidence.plain
         if surprises[0] > 0:
             usually = self.surprise.feed(cells.surprise[:count] / surprises[0]).clip(1)
@@ -240,7 +252,9 @@ class Judge:
         self.age, self.since = (min(int(x[-1]), 2 * HOLD_ROWS) for x in (age, since))
         kept = slice(max(now.stop - REACH - STUCK_ROWS, 0), now.stop)
         self.past, self.scores = Signs._make(x[kept].copy() for x in signs), history[kept].copy()
-        followed = scale.zero + unit * np.where(alarms & ~opens, settled, recent).astype(float)
+        # Below the unadapted threshold a score needs backing, so that is the least to report.
+        factor = np.where(alarms & ~opens, settled, recent).clip(1)
+        followed = scale.zero + unit * factor.astype(float)
         return Verdict(
             alarms, *(x.clip(max=_HUGE).astype(np.float32) for x in (followed, pressure))
         )

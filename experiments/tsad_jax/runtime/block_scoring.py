@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -42,6 +43,13 @@ class BlockScorer:
 
     def whole(self, rows: NDArray[np.float32], ids: NDArray[np.int32]) -> NDArray[np.float32]:
         """The result for at most `size` rows with their run `ids`, in one call."""
+        return self._awaited(self._started(rows, ids))[: len(rows)]
+
+    def _awaited(self, result: Any) -> NDArray[np.float32]:
+        with self.seconds.spent("scoring"):
+            return np.asarray(result)
+
+    def _started(self, rows: NDArray[np.float32], ids: NDArray[np.int32]) -> Any:
         if self._program is None or not self._program.is_loaded:
             with self.seconds.spent("compiling"):
                 shape, own = (self.size, rows.shape[1]), {"skip": self.skip} if self.skip else {}
@@ -50,12 +58,23 @@ class BlockScorer:
                 )
                 self._program.ready()
         with self.seconds.spent("scoring"):
-            return self._program(self.state, rows, ids)[: len(rows)]
+            return self._program.started(self.state, rows, ids)
 
     def between(
         self, rows: Any, starts: NDArray[np.intp], first: int, stop: int
     ) -> Iterator[tuple[slice, NDArray[np.float32]]]:
         """Results from row `first` up to `stop` of clean `rows`, whose runs begin at `starts`."""
+        # The device works on the next block while the caller has this one.
+        blocks = itertools.chain(self._blocks(rows, starts, first, stop), [None])
+        for block, _ in itertools.pairwise(blocks):
+            assert block is not None
+            at, result, own = block
+            yield at, self._awaited(result)[own]
+
+    def _blocks(
+        self, rows: Any, starts: NDArray[np.intp], first: int, stop: int
+    ) -> Iterator[tuple[slice, Any, slice]]:
+        """Start each block: its rows, its result, and the part of that which is not context."""
         before, after = self.config.context
         for start in range(first, stop, self.step):
             end = min(start + self.step, stop)
@@ -66,7 +85,7 @@ class BlockScorer:
             if (short := self.skip - (start - low)) > 0:
                 block, low = np.pad(block, ((short, 0), (0, 0))), low - short
                 ids = np.pad(ids, (short, 0), constant_values=-1)
-            yield slice(start, end), self.whole(block, ids)[start - low : end - low]
+            yield slice(start, end), self._started(block, ids), slice(start - low, end - low)
 
     def joined(
         self, rows: Any, starts: NDArray[np.intp], first: int = 0, stop: int | None = None

@@ -73,7 +73,11 @@ class Program(Executable):
 
     def __call__(self, first: Any, series: NDArray[np.float32], segments: NDArray[np.int32]) -> Any:
         """The result, in NumPy arrays, for the key or state `first` and `series` once padded."""
-        return jax.device_get(self.ready()(first, *padded(series, segments, self.rows)))
+        return jax.device_get(self.started(first, series, segments))
+
+    def started(self, first: Any, series: NDArray[np.float32], segments: NDArray[np.int32]) -> Any:
+        """The same result on the device, which may still be working on it."""
+        return self.ready()(first, *padded(series, segments, self.rows))
 
 
 def _lowered(

@@ -122,7 +122,7 @@ def test_a_trend_is_normal_and_a_dip_in_it_is_not(healthy):
 
 def test_a_load_that_follows_the_local_clock_and_the_week(healthy):
     hours = pd.date_range("2024-05-20", periods=4000, freq="h", tz="Europe/Berlin")
-    working = (hours.hour >= 7) & (hours.hour < 18) & (hours.weekday < 5)
+    working = (hours.hour >= 7) & (hours.hour < 18) & (hours.day_of_week < 5)
     frame = healthy.set_axis(hours).assign(load=healthy.load.to_numpy() + 40 * working)
     frame["temp"] = frame["aux"].to_numpy()[::-1]  # its own period is nearly half a week
     first = hours.get_loc(pd.Timestamp("2024-10-30 08:00", tz=hours.tz))

@@ -240,9 +240,9 @@ class Judge:
         possible = evidence.inside & judged
         own_peak = (score > rule.flank * peak) | (evidence.steady & evidence.quiet)
         backed = (score > 1) | (evidence.size > rule.backs) | (surprise > rule.plain_surprise)
-        pressure *= (possible & own_peak & backed) / (scale.opens or rule.opens)
+        pressure *= (possible & own_peak) / (scale.opens or rule.opens)
 
-        opens = (pressure > 1) | ((plain | evidence.stuck) & (lately > 1) & possible)
+        opens = ((pressure > 1) & backed) | ((plain | evidence.stuck) & (lately > 1) & possible)
         # Where such evidence is rare, it is believed even if drift has raised the settled score.
         enough = np.where(evidence.quiet & evidence.plain, 1, rule.steady_score * settled)
         goes_on = evidence.steady & (lately > enough)

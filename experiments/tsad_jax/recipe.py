@@ -121,7 +121,7 @@ class Recipe(Validated):
         if self.sigmas is not None:  # it asks for the share of the scores that lie above it
             rate = min(float(np.mean(scores[mask] > threshold)), _HIGHEST_RATE) or None
         opens = _opening(model, data, np.where(mask, scores, np.nan), rate)
-        scale = model.memory.scale._replace(opens=opens)
+        scale = model.memory.scale._replace(opens=opens, rated=rate is not None)
         model.memory = dataclasses.replace(model.memory, scale=scale)
         return model
 

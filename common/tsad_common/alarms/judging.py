@@ -80,6 +80,7 @@ class Scale(NamedTuple):
         fitted: The threshold of the method's own rule, by which its stuck guard goes.
         guards: Whether a stuck sensor is an alarm by itself.
         opens: In place of the constant, what the fit has found to suit its normal rows.
+        rated: Whether that was for a requested rate, which low scores then count towards.
     """
 
     zero: float
@@ -87,6 +88,7 @@ class Scale(NamedTuple):
     fitted: float
     guards: bool
     opens: float | None = None
+    rated: bool = False
 
 
 class Signs(NamedTuple):
@@ -242,7 +244,9 @@ class Judge:
         backed = (score > 1) | (evidence.size > rule.backs) | (surprise > rule.plain_surprise)
         pressure *= (possible & own_peak) / (scale.opens or rule.opens)
 
-        opens = ((pressure > 1) & backed) | ((plain | evidence.stuck) & (lately > 1) & possible)
+        opens = ((pressure > 1) & (backed | scale.rated)) | (
+            (plain | evidence.stuck) & (lately > 1) & possible
+        )
         # Where such evidence is rare, it is believed even if drift has raised the settled score.
         enough = np.where(evidence.quiet & evidence.plain, 1, rule.steady_score * settled)
         goes_on = evidence.steady & (lately > enough)
